@@ -1,0 +1,1 @@
+"""What to check: tensors, launches, case files, and inference from PTX."""

@@ -1,0 +1,253 @@
+"""Checks each launch of a case against its kernel, and lays out the arguments."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from volta_py.case import buffers, fields
+from volta_py.case.buffers import Buffer
+from volta_py.case.fields import within
+from volta_py.case.model import Case, Launch
+from volta_py.formats import PTX_TYPES, U64, Format
+from volta_py.ptx.link import link
+from volta_py.ptx.names import find_kernel, plain_name
+from volta_py.ptx.parser import Module
+from volta_py.ptx.program import Program
+from volta_py.ptx.syntax import Function, Variable
+from volta_py.ptx.usage import parameter_format
+from volta_py.results import CaseError
+from volta_py.terms.inputs import Input, Inputs
+
+Dim = tuple[int, int, int]
+MAX_SHARED = 228 * 1024
+TENSOR_MAP_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Pointer:
+    buffer: Buffer
+    offset: int  # In bytes.
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A tiled `CUtensorMap`. `box` is outermost first, like the buffer's shape."""
+
+    buffer: Buffer
+    box: tuple[int, ...]
+    swizzle: int
+
+
+@dataclass(frozen=True)
+class Field:
+    """Part of a parameter. An int is its bits."""
+
+    offset: int
+    size: int
+    value: int | Input | Pointer | TensorMap
+
+
+@dataclass(frozen=True, eq=False)
+class BoundLaunch:
+    module: Module
+    program: Program
+    grid: Dim
+    block: Dim
+    shared: int
+    blocks: tuple[Dim, ...] | None
+    arguments: dict[Variable, list[Field]]
+    globals: dict[Variable, float | Buffer]
+
+
+class Modules:
+    """Reads and links each file and kernel once."""
+
+    def __init__(self) -> None:
+        self._modules: dict[str, Module] = {}
+        self._programs: dict[Function, Program] = {}
+
+    def module(self, path: str | os.PathLike[str]) -> Module:
+        key = os.fspath(path)
+        if key not in self._modules:
+            self._modules[key] = Module.read(key)
+        return self._modules[key]
+
+    def program(self, module: Module, kernel: Function) -> Program:
+        if kernel not in self._programs:
+            self._programs[kernel] = link(module, kernel)
+        return self._programs[kernel]
+
+
+def declared_block(kernel: Function) -> Dim | None:
+    extents = kernel.tunings.get("reqntid") or kernel.tunings.get("maxntid")
+    return fields.extent(extents) if extents else None
+
+
+class Binder:
+    def __init__(self, case: Case, modules: Modules) -> None:
+        self.modules = modules
+        self.inputs = Inputs()
+        self.buffers: dict[str, Buffer] = {}
+        self.scalars: dict[str, Input] = {}
+        for name, tensor in case.tensors.items():
+            with within(f"tensor `{name}`"):
+                self.buffers[name] = buffers.buffer(name, tensor, self.inputs)
+        for name, scalar in case.scalars.items():
+            with within(f"scalar `{name}`"):
+                if name in self.buffers:
+                    raise CaseError("a tensor has the same name")
+                self.scalars[name] = buffers.scalar(name, scalar, self.inputs)
+
+    def side(self, name: str, launches: Sequence[Launch]) -> list[BoundLaunch]:
+        bound = []
+        for number, launch in enumerate(launches, 1):
+            with within(name if len(launches) == 1 else f"{name} {number}"):
+                bound.append(self._launch(launch))
+        return bound
+
+    def _launch(self, launch: Launch) -> BoundLaunch:
+        module = self.modules.module(launch.file)
+        kernel = find_kernel(module, launch.kernel, "`kernel`")
+        program = self.modules.program(module, kernel)
+        with within("grid"):
+            grid = fields.extent(launch.grid)
+            if grid[0] >= 1 << 31 or max(grid[1:]) > 65535:
+                raise CaseError(f"{list(grid)} is more than a GPU can launch")
+        with within("block"):
+            block = _block(launch, kernel)
+        with within("shared"):
+            shared = fields.integer(launch.shared)
+            if shared > MAX_SHARED:
+                raise CaseError(f"{shared} bytes is more than a block can have ({MAX_SHARED})")
+        with within("blocks"):
+            blocks = _listed_blocks(launch.blocks, grid)
+        with within("args"):
+            arguments = self._arguments(fields.items(launch.args), program)
+        with within("globals"):
+            settings = dict(self._global(module, *item) for item in fields.table(launch.globals).items())
+        return BoundLaunch(module, program, grid, block, shared, blocks, arguments, settings)
+
+    def _arguments(self, items: list[Any], program: Program) -> dict[Variable, list[Field]]:
+        parameters = program.kernel.parameters
+        if len(items) != len(parameters):
+            name, types = plain_name(program.kernel.name), ", ".join(parameter.type for parameter in parameters)
+            raise CaseError(f"`{name}` takes {len(parameters)} arguments ({types}), but {len(items)} are given")
+        arguments = {}
+        for position, (item, parameter) in enumerate(zip(items, parameters, strict=True)):
+            with within(f"argument {position}"):
+                fmt = None if parameter.dimensions else parameter_format(program, parameter)
+                parts, size, _ = self._lay_out(item, fmt)
+                if not size <= parameter.size <= -(-size // parameter.align) * parameter.align:
+                    raise CaseError(f"{item!r} has {size} bytes, but the parameter has {parameter.size}")
+                value = parts[0].value if parts else None
+                typed = fmt is not None and parameter.type[0] != "b"
+                if fmt and typed and isinstance(value, Input | Pointer):
+                    is_float = isinstance(value, Input) and value.format.is_float
+                    if is_float != fmt.is_float:
+                        raise CaseError(f"{item!r} does not suit a parameter of type {parameter.type}")
+                arguments[parameter] = parts
+        return arguments
+
+    def _lay_out(self, item: Any, fmt: Format | None) -> tuple[list[Field], int, int]:
+        """The fields of one item, with its size and alignment in C."""
+        value: int | Input | Pointer | TensorMap
+        if isinstance(item, dict) and "struct" in item:
+            parts, end, widest = [], 0, 1
+            for member in fields.items(fields.table(item, ["struct"])["struct"]):
+                inner, size, align = self._lay_out(member, None)
+                start = -(-end // align) * align
+                parts += [Field(start + part.offset, part.size, part.value) for part in inner]
+                end, widest = start + size, max(widest, align)
+            return parts, -(-end // widest) * widest, widest
+        if isinstance(item, dict) and "tensormap" in item:
+            return [Field(0, TENSOR_MAP_BYTES, self._tensor_map(item))], TENSOR_MAP_BYTES, 64
+        if isinstance(item, dict) and "tensor" in item:
+            tensor = self._buffer(fields.table(item, ["tensor", "offset"])["tensor"])
+            offset = fields.integer(item.get("offset", 0)) * tensor.format.size
+            if offset > tensor.size:
+                raise CaseError(f"the offset lies beyond the end of `{tensor.name}`")
+            value, fmt = Pointer(tensor, offset), U64
+        elif isinstance(item, dict):
+            fields.table(item, ["dtype", "value", "tensor", "struct", "tensormap"], ["dtype", "value"])
+            fmt = fields.dtype(item["dtype"])
+            value = fields.bits(item["value"], fmt)
+        elif isinstance(item, str) and item in self.scalars:
+            value = self.scalars[item]
+            fmt = value.format
+        elif isinstance(item, str) and item in self.buffers:
+            value, fmt = Pointer(self.buffers[item], 0), U64
+        elif item == "null":
+            value, fmt = 0, U64
+        elif isinstance(item, str) and item.isidentifier() and item not in ("inf", "nan"):
+            raise fields.unknown("tensor or scalar", item, [*self.buffers, *self.scalars])
+        elif fmt is None:
+            raise CaseError(f'this number needs a type: write {{ dtype = "s32", value = {item!r} }}, with its own dtype')
+        else:
+            value = fields.bits(item, fmt)
+        return [Field(0, fmt.size, value)], fmt.size, fmt.size
+
+    def _buffer(self, name: Any) -> Buffer:
+        if fields.text(name) not in self.buffers:
+            raise fields.unknown("tensor", name, self.buffers)
+        return self.buffers[name]
+
+    def _tensor_map(self, item: dict[str, Any]) -> TensorMap:
+        fields.table(item, ["tensormap", "box", "swizzle"], ["box"])
+        tensor, swizzle = self._buffer(item["tensormap"]), fields.integer(item.get("swizzle", 0))
+        box = tuple(fields.integer(n, 1) for n in fields.items(item["box"]))
+        if len(box) != len(tensor.shape) or len(box) > 5 or max(box) > 256:
+            raise CaseError(f"`box` needs one extent, up to 256, for each dimension of `{tensor.name}` (at most 5)")
+        if swizzle not in (0, 32, 64, 128):
+            raise CaseError("`swizzle` is 0, 32, 64 or 128")
+        row = box[-1] * tensor.format.size
+        if row % 16 or (len(box) > 1 and tensor.shape[-1] * tensor.format.size % 16):
+            raise CaseError("the rows of a tensor map's box and tensor must be multiples of 16 bytes")
+        if swizzle and row > swizzle:
+            raise CaseError(f"a box row of {row} bytes is wider than its {swizzle}-byte swizzle")
+        return TensorMap(tensor, box, swizzle)
+
+    def _global(self, module: Module, name: str, value: Any) -> tuple[Variable, float | Buffer]:
+        settable = [v for v in module.variables.values() if v.space in ("global", "const")]
+        variables = {**{plain_name(v.name): v for v in settable}, **{v.name: v for v in settable}}
+        if name not in variables:
+            raise fields.unknown("module variable", name, variables)
+        variable = variables[name]
+        if isinstance(value, str) and value.isidentifier():
+            tensor = self._buffer(value)
+            if tensor.size > variable.size:
+                raise CaseError(f"`{value}` has {tensor.size} bytes, but `{name}` has {variable.size}")
+            return variable, tensor
+        if variable.dimensions:
+            raise CaseError(f"`{name}` is an array, so it takes the name of a tensor")
+        fields.bits(value, PTX_TYPES[variable.type][0])
+        return variable, fields.number(value)
+
+
+def _block(launch: Launch, kernel: Function) -> Dim:
+    declared = declared_block(kernel)
+    block = declared if launch.block is None else fields.extent(launch.block)
+    if block is None:
+        raise CaseError("the PTX does not give the block size, so the launch must")
+    if math.prod(block) > 1024 or block[2] > 64:
+        raise CaseError(f"{list(block)} is more threads than a block can have")
+    if declared and "reqntid" in kernel.tunings and block != declared:
+        raise CaseError(f"the kernel requires {list(declared)} (`.reqntid`), not {list(block)}")
+    if declared and math.prod(block) > math.prod(declared):
+        raise CaseError(f"the kernel allows at most {math.prod(declared)} threads (`.maxntid`), not {math.prod(block)}")
+    return block
+
+
+def _listed_blocks(listed: Any, grid: Dim) -> tuple[Dim, ...] | None:
+    if listed == "all":
+        return None
+    blocks = tuple(dict.fromkeys(fields.extent(index, 0) for index in fields.items(listed)))
+    if not blocks:
+        raise CaseError("the list is empty")
+    for index in blocks:
+        if any(at >= extent for at, extent in zip(index, grid, strict=True)):
+            raise CaseError(f"{list(index)} is outside the grid {list(grid)}")
+    return blocks

@@ -1,0 +1,103 @@
+"""Checks the tensors and scalars of a case, and declares the inputs that they stand for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from volta_py.case import fields
+from volta_py.case.fields import within
+from volta_py.case.model import Scalar, Tensor
+from volta_py.formats import Format
+from volta_py.results import CaseError
+from volta_py.terms.inputs import Input, Inputs
+from volta_py.terms.integers import wrap
+from volta_py.terms.refs import Array
+
+ROLES = ("in", "out", "inout", "scratch")
+MAX_BYTES = 1 << 38
+UNBOUNDED = 1 << 33  # The elements of a tensor with no shape: more than any 32-bit index reaches.
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A tensor that starts as an input, as `constants(indices)`, or else unwritten."""
+
+    name: str
+    format: Format
+    shape: tuple[int, ...]
+    role: str
+    input: Input | None
+    constants: Callable[[Array], Array] | None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.format.size
+
+
+def buffer(name: str, tensor: Tensor, inputs: Inputs) -> Buffer:
+    fmt = fields.dtype(tensor.dtype)
+    with within("shape"):
+        extents = [UNBOUNDED] if tensor.shape is None else tensor.shape
+        extents = [extents] if isinstance(extents, int) else fields.items(extents)
+        shape = tuple(fields.integer(n) for n in extents) or (1,)
+        if math.prod(shape) * fmt.size > MAX_BYTES:
+            raise CaseError(f"a tensor may hold at most {MAX_BYTES >> 30} GiB")
+    if tensor.role not in ROLES:
+        raise fields.unknown("role", tensor.role, ROLES)
+    constants = _constants(tensor, fmt, math.prod(shape))
+    if constants is None and tensor.role in ("in", "inout"):
+        return Buffer(name, fmt, shape, tensor.role, inputs.declare(name, fmt, shape, *_bounds(tensor, fmt)), None)
+    if tensor.min is not None or tensor.max is not None:
+        raise CaseError("`min` and `max` are preconditions on symbolic contents, which this tensor does not have")
+    return Buffer(name, fmt, shape, tensor.role, None, constants)
+
+
+def scalar(name: str, declared: Scalar, inputs: Inputs) -> Input:
+    fmt = fields.dtype(declared.dtype)
+    return inputs.declare(name, fmt, (), *_bounds(declared, fmt))
+
+
+def _bounds(declared: Tensor | Scalar, fmt: Format) -> tuple[float, float]:
+    """The lowest and highest values of the format that meet the precondition."""
+    low = fmt.lowest if declared.min is None else max(fields.number(declared.min), fmt.lowest)
+    high = fmt.highest if declared.max is None else min(fields.number(declared.max), fmt.highest)
+    if low <= high:
+        # A bound such as 0.1 means the float that a program would hold for it.
+        low, high = (fmt.nearest(low), fmt.nearest(high)) if fmt.is_float else (math.ceil(low), math.floor(high))
+    if not low <= high:
+        raise CaseError(f"no {fmt.name} lies between `min` and `max`, so anything at all could be proved")
+    return low, high
+
+
+def _encoded(values: Array, fmt: Format) -> Array:
+    distinct, inverse = np.unique(values, return_inverse=True)
+    encoded: Array = np.array([wrap(fields.bits(value, fmt), 64) for value in distinct.tolist()], np.int64)[inverse]
+    return encoded
+
+
+def _constants(tensor: Tensor, fmt: Format, count: int) -> Callable[[Array], Array] | None:
+    if tensor.fill is not None:
+        if tensor.values is not None:
+            raise CaseError("give `fill` or `values`, not both")
+        with within("fill"):
+            fill = wrap(fields.bits(tensor.fill, fmt), 64)
+        return lambda indices: np.full(len(indices), fill)
+    if tensor.values is None:
+        return None
+    with within("values"):
+        if isinstance(tensor.values, str):
+            if tensor.values != "iota":
+                raise CaseError(f'expected a list, an array or "iota", not {tensor.values!r}')
+            fields.bits(max(count - 1, 0), fmt)
+            return lambda indices: _encoded(indices, fmt) if fmt.is_float else indices
+        given = tensor.values
+        if not isinstance(given, np.ndarray):
+            given = np.array([fields.number(value) for value in fields.items(given)], object)
+        if given.size != count:
+            raise CaseError(f"there are {given.size} values for {count} elements")
+        table = _encoded(given.ravel(), fmt)
+        return lambda indices: table[indices]

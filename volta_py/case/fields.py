@@ -1,0 +1,111 @@
+"""Reads single values of a case as people write them, or says what is wrong with them."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import numbers
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from volta_py.formats import DTYPES, Format
+from volta_py.results import CaseError
+
+_ALIASES = {
+    **{"half": "f16", "float": "f32", "double": "f64", "int": "s32", "bfloat16": "bf16"},
+    **{"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"},
+    **{f"{long}{bits}": f"f{bits}" for long in ("float", "fp") for bits in (16, 32, 64)},
+    **{f"{long}{8 << n}": f"{short}{8 << n}" for long, short in (("int", "s"), ("uint", "u")) for n in range(4)},
+    **{f"i{8 << n}": f"s{8 << n}" for n in range(4)},
+}
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Prefix any complaint with the place that it is about."""
+    try:
+        yield
+    except CaseError as error:
+        raise CaseError(f"{place}: {error}") from None
+
+
+def unknown(what: str, name: object, known: Collection[str]) -> CaseError:
+    close = difflib.get_close_matches(str(name), known, 1)
+    advice = f"did you mean `{close[0]}`?" if close else f"expected one of: {', '.join(known) or '(there are none)'}"
+    return CaseError(f"unknown {what} `{name}`; {advice}")
+
+
+def table(value: Any, allowed: Collection[str] | None = None, required: Collection[str] = ()) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise CaseError(f"expected a table, not {value!r}")
+    for key in value:
+        if allowed is not None and key not in allowed:
+            raise unknown("key", key, allowed)
+    for key in required:
+        if key not in value:
+            raise CaseError(f"the key `{key}` is missing")
+    return dict(value)
+
+
+def items(value: Any) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        raise CaseError(f"expected a list, not {value!r}")
+    return list(value)
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise CaseError(f"expected a string, not {value!r}")
+    return value
+
+
+def dtype(value: Any) -> Format:
+    name = str(value).lower()
+    if _ALIASES.get(name, name) not in DTYPES:
+        raise unknown("dtype", value, DTYPES)
+    return DTYPES[_ALIASES.get(name, name)]
+
+
+def number(value: Any) -> float:
+    """An int stays an int."""
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if isinstance(value, str):
+        for convert in (int, lambda digits: int(digits, 0), float):
+            try:
+                return convert(value.strip())
+            except ValueError:
+                continue
+    raise CaseError(f"expected a number, not {value!r}")
+
+
+def integer(value: Any, lowest: float = 0) -> int:
+    parsed = number(value)
+    if not math.isfinite(parsed) or parsed != int(parsed):
+        raise CaseError(f"expected a whole number, not {value!r}")
+    if parsed < lowest:
+        raise CaseError(f"expected at least {lowest}, not {value!r}")
+    return int(parsed)
+
+
+def bits(value: Any, fmt: Format) -> int:
+    """A number as an element of `fmt`. An integer may be written signed or unsigned, since PTX does not say which."""
+    if fmt.is_float:
+        return fmt.encode(number(value))
+    whole = integer(value, -math.inf)
+    if not -(1 << (fmt.bits - 1)) <= whole < 1 << fmt.bits:
+        raise CaseError(f"{value!r} does not fit in {fmt.bits} bits")
+    return fmt.encode(whole)
+
+
+def extent(value: Any, lowest: int = 1) -> tuple[int, int, int]:
+    """`128`, `"32,4"`, `"32x4"` or `[32, 4]`. With `lowest=0` it is an index, padded with zeros."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    if isinstance(value, str):
+        parts = re.split(r"[,*]|(?<!\b0)[xX]", value.strip("()[] "))
+    if not 1 <= len(parts) <= 3:
+        raise CaseError(f"expected one to three dimensions, not {value!r}")
+    x, y, z = [integer(part, lowest) for part in parts] + [lowest] * (3 - len(parts))
+    return x, y, z

@@ -1,0 +1,62 @@
+"""Traps, calls that cannot be inlined, and hints (ISA 9.7.12 and 9.7.19). Branches and other calls are linked away."""
+
+from __future__ import annotations
+
+from volta_py.formats import F32, U32
+from volta_py.isa.decoded import Decoded, NotModelled
+from volta_py.isa.table import instruction
+from volta_py.machine.access import Port
+from volta_py.machine.group import Group
+from volta_py.machine.races import Kind
+from volta_py.machine.scheduler import Step
+from volta_py.ptx.syntax import Address, Name, Vector
+from volta_py.results import Finding, Verdict
+from volta_py.terms.store import Op
+
+
+@instruction("trap")
+def trap(ins: Decoded, message: str = "a thread traps") -> Step:
+    return lambda group: ins.machine.trap(group, ins.location, Finding(Verdict.UNDEFINED, message))
+
+
+@instruction("call", "", "extern indirect recursive")
+def call(ins: Decoded) -> Step:
+    """`__symexpf` is exp, `vprintf` does nothing, and `__assertfail` traps."""
+    results, callee, arguments = ins.operands(3)
+    assert isinstance(results, Vector) and isinstance(callee, Name) and isinstance(arguments, Vector)
+    if not ins.has("extern"):
+        raise NotModelled(f"{ins.instruction.modifiers[0]} calls are not modelled", "Call the function directly, in a loop.")
+    if callee.text == "__assertfail":
+        return trap(ins, "an assertion fails")
+    shape = callee.text, len(results.items), len(arguments.items)
+    if shape not in (("__symexpf", 1, 1), ("vprintf", 1, 2)):
+        raise NotModelled(f"`{callee.text}` is called but not defined in this file", "Compile it into the same module.")
+    (source, _), (target, _) = (ins.address(Address(part.items[:1])) for part in (arguments, results))
+    load, store = (Port(ins.machine, Kind(ins.location, write), "param", F32) for write in (False, True))
+    exp = ins.real(Op.CALL, F32, mode="exp")
+
+    def step(group: Group) -> None:
+        if callee.text == "vprintf":
+            value = ins.unmodelled("the result of printf", U32)
+        else:
+            ins.machine.trace.assumptions["the extern `__symexpf` is exp"] = None
+            value = exp(*load.load(group, group.regs[source]))
+        store.store(group, group.regs[target], 0, [value])
+
+    return step
+
+
+@instruction("nanosleep setmaxnreg pmevent", "", "u32 inc dec sync aligned mask")
+def hint(ins: Decoded) -> Step:
+    """Changes only how fast a kernel runs."""
+    return lambda group: None
+
+
+@instruction("griddepcontrol", "", "wait launch_dependents")
+def dependent_launch(ins: Decoded) -> Step:
+    """Launches are ordered as on one stream."""
+
+    def step(group: Group) -> None:
+        ins.machine.trace.assumptions["no launch overlaps the one before it (`griddepcontrol`)"] = None
+
+    return step

@@ -1,0 +1,99 @@
+"""Loads and stores (ISA 9.7.9.8 to 9.7.9.11)."""
+
+from __future__ import annotations
+
+from volta_py.isa.decoded import Decoded
+from volta_py.isa.table import BITS, INTEGERS, SHARED, instruction
+from volta_py.limits import Unsupported
+from volta_py.machine.access import Port
+from volta_py.machine.group import Group
+from volta_py.machine.races import Kind
+from volta_py.machine.scheduler import Step
+from volta_py.machine.signals import Signals, cells
+from volta_py.ptx.syntax import Register
+
+_TYPES = f"{BITS} {INTEGERS} b8 s8 u8 f32 f64"
+CACHE_HINTS = (
+    "L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last L1::no_allocate "
+    "L2::evict_normal L2::evict_first L2::evict_last L2::cache_hint L2::64B L2::128B L2::256B"
+)
+_MODIFIERS = (
+    f"global local const param param::entry param::func {SHARED} v2 v4 v8 weak volatile relaxed cta cluster gpu sys "
+    + CACHE_HINTS
+)
+
+
+def scope(ins: Decoded) -> str:
+    """A launch with no clusters has one block in each."""
+    return "cta" if ins.has("cta", "cluster") else "gpu"
+
+
+def vector_length(ins: Decoded) -> int:
+    return int(ins.choice("v2 v4 v8", "v1")[1:])
+
+
+def has_polls(ins: Decoded) -> bool:
+    return any(ins.machine.branches.spins.values())
+
+
+@instruction("ld ldu", _TYPES, _MODIFIERS + " acquire nc ca cg cs lu cv")
+def load(ins: Decoded) -> Step:
+    machine, fmt, count = ins.machine, ins.format, vector_length(ins)
+    target, address, *_ = ins.operands(2 + ins.has("L2::cache_hint"))
+    (base, offset), writers = ins.address(address), [ins.writer(item, fmt) for item in ins.items(target, count)]
+    polls = ins.instruction in machine.branches.spins.values()
+    port = Port(machine, Kind(ins.location, False, scope=scope(ins) * polls, poll=polls), ins.space, fmt, count)
+    fetch, settle = port.load, ins.domain.settle
+
+    def step(group: Group) -> None:
+        regs = group.regs
+        for write, value in zip(writers, fetch(group, regs[base], offset), strict=True):
+            write(regs, settle(value) if fmt.bits == 64 else value)
+
+    def poll(group: Group) -> None:
+        places = port.places(group, machine.known(group, group.regs[base], ins.location, "a polled address"), offset)
+        if len(places) > 1:
+            raise Unsupported("one instruction polls several variables", "Keep the flags in one array.", ins.location)
+        for write, value in zip(writers, port.read(places[0].region, places[0].positions), strict=True):
+            write(group.regs, settle(value))
+        machine.mechanism(Signals).poll(port, group, places, ins.has("acquire"))
+
+    if polls:
+        return ins.unguarded(poll)
+    if count > 1 or not isinstance(target, Register) or target.bits != fmt.bits or fmt.bits == 64:
+        return step
+    into = target.key
+
+    def single(group: Group) -> None:
+        regs = group.regs
+        regs[into] = fetch(group, regs[base], offset)[0]
+
+    return single
+
+
+@instruction("st", _TYPES, _MODIFIERS + " release wb cg cs wt")
+def store(ins: Decoded) -> Step:
+    machine, fmt, count = ins.machine, ins.format, vector_length(ins)
+    address, source, *_ = ins.operands(2 + ins.has("L2::cache_hint"))
+    (base, offset), readers = ins.address(address), [ins.reader(item, fmt) for item in ins.items(source, count)]
+    signals = ins.has("volatile", "relaxed", "release") and has_polls(ins)
+    port = Port(machine, Kind(ins.location, True, scope=scope(ins) * signals), ins.space, fmt, count)
+
+    def step(group: Group) -> None:
+        regs = group.regs
+        port.store(group, regs[base], offset, [read(regs) for read in readers])
+
+    def signal(group: Group) -> None:
+        step(group)
+        places = port.places(group, machine.known(group, group.regs[base], ins.location, "a flag's address"), offset)
+        for index, cell in cells(group, places):
+            lane, wide = group.lanes.item(index), scope(ins) == "gpu"
+            machine.mechanism(Signals).wrote(lane, cell, wide, ins.has("release"), "", continues=False)
+
+    return ins.unguarded(lambda group: machine.mechanism(Signals).defer(group, signal)) if signals else step
+
+
+@instruction("prefetch prefetchu", "", "global local const param tensormap L1 L2 L2::evict_last L2::evict_normal")
+def prefetch(ins: Decoded) -> Step:
+    """Has no effect that a program can see."""
+    return lambda group: None

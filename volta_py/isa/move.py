@@ -1,0 +1,74 @@
+"""Moves, packing, and conversions between address spaces (ISA 9.7.9)."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from volta_py.formats import PRED, U32, U64
+from volta_py.isa.decoded import Decoded
+from volta_py.isa.table import BITS, INTEGERS, SHARED, instruction
+from volta_py.machine.group import Group
+from volta_py.machine.memory import GENERIC_SHARED, window
+from volta_py.machine.scheduler import Step
+from volta_py.ptx.syntax import Register
+from volta_py.terms.refs import spread
+from volta_py.terms.store import Op
+
+_SPACES = SHARED + " global local const param param::entry"
+
+
+@instruction("mov", f"{BITS} {INTEGERS} b128 f32 f64 pred")
+def move(ins: Decoded) -> Step:
+    target, source = ins.operands(2)
+    key = ins.key(source, ins.format) if ins.count == 1 else None
+    if key is not None and isinstance(target, Register) and target.bits == ins.format.bits:
+        into = target.key
+
+        def copy(group: Group) -> None:
+            regs = group.regs
+            regs[into] = regs[key]
+
+        return copy
+    read, write = ins.reader(source, ins.format, ins.count), ins.writer(target, ins.format, ins.count)
+    return lambda group: write(group.regs, read(group.regs))
+
+
+@instruction("cvta", "u64", _SPACES + " to")
+def convert_address(ins: Decoded) -> Step:
+    """Only shared addresses differ from their generic form."""
+    if ins.space != "shared":
+        return ins.compute(lambda a: a, U64, U64)
+    plus, shift = ins.integer(Op.IADD), -GENERIC_SHARED if ins.has("to") else GENERIC_SHARED
+    return ins.compute(lambda a: plus(a, shift), U64, U64)
+
+
+@instruction("isspacep", "", _SPACES)
+def is_in_space(ins: Decoded) -> Step:
+    target, source = ins.operands(2)
+    read, write, windows = ins.known(source, "an address", U64), ins.writer(target, PRED), ins.machine.memory.windows
+
+    def step(group: Group) -> None:
+        keys = window(spread(read(group), len(group.lanes))).tolist()
+        write(group.regs, np.array([int(key in windows and windows[key].space == ins.space) for key in keys]))
+
+    return step
+
+
+@instruction("createpolicy", "b64", "fractional range L2::evict_first L2::evict_last L2::evict_normal L2::evict_unchanged")
+def cache_policy(ins: Decoded) -> Step:
+    write = ins.writer(ins.operands(1, 4)[0], U64)
+    return lambda group: write(group.regs, ins.unmodelled("a cache policy", U64))
+
+
+@instruction("activemask", "b32")
+def active_mask(ins: Decoded) -> Step:
+    write = ins.writer(ins.operands(1)[0], U32)
+
+    def step(group: Group) -> None:
+        ins.machine.trace.assumptions["`activemask` gives all the lanes that can be converged"] = None
+        warps, warp = np.unique(group.lanes >> 5, return_inverse=True)
+        masks = np.zeros(len(warps), np.int64)
+        np.bitwise_or.at(masks, warp, 1 << (group.lanes & 31))
+        write(group.regs, masks.item(0) if (masks == masks[0]).all() else masks[warp])
+
+    return ins.unguarded(step)

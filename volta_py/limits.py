@@ -1,0 +1,46 @@
+"""The limits of the tool, as opposed to faults of the analysed kernel."""
+
+from __future__ import annotations
+
+import time
+
+from volta_py.results import Finding, Location, Verdict
+
+DEFAULT_TIMEOUT = 600.0
+
+
+class Undecided(Exception):
+    """The analysis cannot go on. Becomes an `unknown` finding."""
+
+    kind = Verdict.UNKNOWN
+
+    def __init__(self, message: str, hint: str, *locations: Location) -> None:
+        super().__init__(message)
+        self.finding = Finding(self.kind, message, locations, hint)
+
+
+class Unsupported(Undecided):
+    """Something that is not modelled was reached."""
+
+    kind = Verdict.UNSUPPORTED
+
+
+class OutOfBudget(Undecided):
+    """Time or memory ran out, so nothing further is tried."""
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._end = time.monotonic() + seconds
+
+    def remaining(self) -> float:
+        return self._end - time.monotonic()
+
+    def check(self, activity: str, *locations: Location) -> None:
+        if self.remaining() <= 0:
+            raise OutOfBudget(
+                f"the time limit of {self.seconds:g} s ran out while {activity}",
+                "Raise --timeout, use smaller sizes, or check fewer blocks with `blocks` in the case file.",
+                *locations,
+            )

@@ -1,0 +1,276 @@
+"""Loads and stores: from addresses to positions in regions, with bounds checked and each access logged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from volta_py.formats import Format
+from volta_py.machine import indirect
+from volta_py.machine.group import Group
+from volta_py.machine.guards import FALSE
+from volta_py.machine.memory import GENERIC_SHARED, window
+from volta_py.machine.races import Access, Kind
+from volta_py.machine.regions import Region
+from volta_py.machine.values import CONCRETE, Sym, Value, take
+from volta_py.results import Finding, Verdict
+from volta_py.terms import refs as r
+from volta_py.terms.refs import Array, Lanes, spread
+from volta_py.terms.store import Op
+
+if TYPE_CHECKING:
+    from volta_py.machine.scheduler import Machine
+
+
+@dataclass(slots=True)
+class Place:
+    """Where some of a group's lanes access one region. `pick` is None for all of them."""
+
+    region: Region
+    positions: Lanes
+    pick: Array | None = None
+    guard: Value = 1
+
+
+class Port:
+    """The accesses of one instruction: `count` elements of format `fmt` from each address."""
+
+    def __init__(self, machine: Machine, kind: Kind, space: str, fmt: Format, count: int = 1, align: int = 0) -> None:
+        self.machine = machine
+        self.kind = kind
+        self.space = space
+        self.format = fmt
+        self.count = count
+        self.size = fmt.size * count
+        self.align = align or self.size
+        self.shift = GENERIC_SHARED if space == "shared" else 0
+        # The region of the last access, which is nearly always that of the next.
+        self.region: Region | None = None
+        self._origin, self._limit = 0, -1
+
+    def load(self, group: Group, base: Value, offset: int = 0, logged: list[Access] | None = None) -> list[Value]:
+        """`logged` gets the accesses that were logged."""
+        positions = self._quickly(group, base, offset) if group.guard is None else None
+        if positions is not None:
+            region = self.region
+            assert region is not None
+            if region.tracked and (access := self.log(group, Place(region, positions))) and logged is not None:
+                logged.append(access)
+            return self.read(region, positions) if self.count > 1 else [region.read(positions, self.size)]
+        domain, lanes, bits = self.machine.domain, len(group.lanes), self.format.bits
+        base = self.machine.concrete(group, base, self.kind.location, "an address")
+        if type(base) not in CONCRETE and (gathered := indirect.gather(self, group, base, offset)) is not None:
+            return gathered
+        values: list[Value] = [0] * self.count
+        filled = np.zeros(lanes, bool)
+        for place in self.places(group, base, offset):
+            if (access := self.log(group, place)) and logged is not None:
+                logged.append(access)
+            loaded = self.read(place.region, place.positions)
+            if place.region.has_guarded_stores and group.guard is not None:
+                loaded = [self._forwarded(group, place, value) for value in loaded]
+            if place.pick is None and not filled.any():
+                values, filled[:] = loaded, True
+                continue
+            pick = np.arange(lanes) if place.pick is None else place.pick
+            back = np.minimum(np.searchsorted(pick, np.arange(lanes)), len(pick) - 1)
+            chosen = np.zeros(lanes, np.int64)
+            chosen[pick] = 1
+            test = domain.both(chosen, domain.either(~filled + 0, take(place.guard, back)))
+            filled[pick] = True
+            values = [
+                domain.select(test, take(new, back), old, bits, self.kind.location)
+                for new, old in zip(loaded, values, strict=True)
+            ]
+        return values
+
+    def store(self, group: Group, base: Value, offset: int, values: list[Value]) -> list[Access]:
+        positions = self._quickly(group, base, offset) if group.guard is None else None
+        if positions is None:
+            places = self.places(group, self.machine.concrete(group, base, self.kind.location, "an address"), offset)
+        else:
+            assert self.region is not None
+            places = [Place(self.region, positions)]
+        accesses = []
+        for place in places:
+            own = values if place.pick is None else [take(value, place.pick) for value in values]
+            stored = self.write(group, place, own)
+            if place.region.tracked and (access := self.log(group, place, stored)):
+                accesses.append(access)
+        return accesses
+
+    def read(self, region: Region, positions: Lanes) -> list[Value]:
+        width = self.format.size
+        return [region.read(positions + n * width if n else positions, width) for n in range(self.count)]
+
+    def write(self, group: Group, place: Place, values: list[Value]) -> list[Lanes]:
+        """Returns the refs stored, in equal parts."""
+        region, width, domain = place.region, self.format.size, self.machine.domain
+        if type(place.guard) is int:
+            parts = [region.write(place.positions + n * width, width, value) for n, value in enumerate(values)]
+            if len(parts[0]) == len(parts[-1]):  # Else the cells were refined on the way.
+                return [refs for part in parts for refs in part]
+        else:
+            count = len(group.lanes) if place.pick is None else len(place.pick)
+            positions = spread(place.positions, count)
+            for turn in turns(positions):
+                for n, value in enumerate(values):
+                    at = positions[turn] + n * width
+                    old, guard = region.read(at, width), take(place.guard, turn)
+                    new = domain.select(guard, take(value, turn), old, 8 * width, self.kind.location, Op.STORE)
+                    region.write(at, width, new)
+            region.has_guarded_stores = region.space in ("local", "param")
+        bits = 8 * region.granule
+        return [domain.refs(part, bits) for value in values for part in domain.split(value, 8 * width, bits)]
+
+    def log(self, group: Group, place: Place, stored: list[Lanes] | None = None) -> Access | None:
+        machine = self.machine
+        if not place.region.tracked or machine.solitary:
+            return None
+        lanes, clocks = group.lanes, machine.ordering.view(group)
+        if place.pick is not None:
+            lanes, clocks = lanes[place.pick], take(clocks, place.pick)
+        guards = 1 if type(place.guard) is int else machine.domain.refs(place.guard, 1)
+        access = Access(self.kind, self.size, lanes, place.positions, machine.ordering.now, clocks, guards, stored)
+        place.region.log.append(access)
+        if self.kind.write and machine.observers:
+            for observe in machine.observers:
+                observe(place.region, access)
+        return access
+
+    def places(self, group: Group, base: Value, offset: int) -> list[Place]:
+        """Where each lane's access goes. A lane whose address depends on data has several places, each guarded."""
+        guard = self.machine.predicate(group)
+        if type(base) in CONCRETE:
+            return list(self.resolve(group, base + offset, None, guard))
+        return [place for case in indirect.cases(self, group, base, offset) for place in self.resolve(group, *case)]
+
+    def resolve(self, group: Group, addresses: Lanes, pick: Array | None, guard: Value) -> Iterator[Place]:
+        if self.space == "shared":
+            addresses = (addresses & 0xFFFFFFFF) + GENERIC_SHARED
+        count = len(group.lanes) if pick is None else len(pick)
+        every_address = spread(addresses, count)
+        keys = window(every_address)
+        for key in np.unique(keys).tolist():
+            region = self.machine.memory.windows.get(key)
+            good = keys == key
+            offsets = every_address - (region.base if region else 0)
+            for bad, kind, describe in self._faults(region, offsets):
+                if (wrong := np.flatnonzero(good & bad)).size:
+                    lanes = group.lanes[wrong if pick is None else pick[wrong]]
+                    self._fault(lanes, take(guard, wrong), kind, describe, offsets[wrong])
+                    good &= ~bad
+            if region is None or not good.any():
+                continue
+            self.enter(region)
+            if good.all():
+                yield Place(region, self._position(group, region, addresses - region.base, pick), pick, guard)
+            else:
+                own = np.flatnonzero(good)
+                chosen = own if pick is None else pick[own]
+                yield Place(region, self._position(group, region, offsets[own], chosen), chosen, take(guard, own))
+
+    def enter(self, region: Region) -> None:
+        """Do what the first access to a region needs."""
+        if region.on_first_access:
+            region.on_first_access(self.format)
+            region.on_first_access = None
+        if not region.tracked and region.space == "global":
+            if self.kind.write:
+                self.machine.track(region)
+            else:
+                region.read_untracked = True
+        self.region, self._origin, self._limit = region, region.base - self.shift, region.size - self.size
+
+    def _faults(self, region: Region | None, offsets: Array) -> Iterator[tuple[Array, Verdict, Callable[[int], str]]]:
+        verb, everywhere = self.kind.role, np.ones(len(offsets), bool)
+        if region is None:
+            yield everywhere, Verdict.OUT_OF_BOUNDS, lambda at: f"a {verb} at {at:#x}, which is in no tensor or variable"
+            return
+        if self.space not in ("", region.space):
+            yield everywhere, Verdict.OUT_OF_BOUNDS, lambda _: f"a {self.space} {verb} with a pointer to {region.label}"
+        if self.kind.write and not region.writable:
+            yield everywhere, Verdict.UNDEFINED, lambda _: f"a write to {region.label}, which is read-only"
+        outside = (offsets < 0) | (offsets > region.size - self.size)
+        yield outside, Verdict.OUT_OF_BOUNDS, lambda at: _outside(region, verb, at, self.size)
+        yield (
+            offsets % self.align != 0,
+            Verdict.UNDEFINED,
+            lambda at: f"a {verb} at byte {at} of {region.label} is not aligned to {self.align} bytes",
+        )
+
+    def _fault(self, lanes: Array, guard: Value, kind: Verdict, describe: Callable[[int], str], offsets: Array) -> None:
+        def finding(index: int) -> Finding:
+            where = self.machine.geometry.locate(self.kind.location, lanes[index], self.kind.role)
+            return Finding(kind, describe(int(offsets[index])), (where,))
+
+        self.machine.forbid(guard, len(lanes), finding)
+
+    def _quickly(self, group: Group, base: Value, offset: int) -> Lanes | None:
+        """The positions, if every lane stays aligned inside the last region."""
+        if type(base) is int:
+            start = positions = base + offset - self._origin
+            if not 0 <= start <= self._limit or start % self.align:
+                return None
+        elif type(base) is np.ndarray:
+            low, span, steps, relative = self.machine.span(base)
+            start = low + offset - self._origin
+            if start < 0 or start + span > self._limit or (start | steps) % self.align:
+                return None
+            positions = relative + start
+        else:
+            return None
+        region = self.region
+        assert region is not None
+        return positions if region.copies == 1 else self._position(group, region, positions, None)
+
+    def _position(self, group: Group, region: Region, offsets: Lanes, pick: Array | None) -> Lanes:
+        if region.copies == 1:
+            return offsets
+        copies = group.cache.get(region.space)
+        if copies is None:
+            copies = group.lanes - self.machine.first_lane
+            copies = copies // self.machine.geometry.stride if region.space == "shared" else copies
+            copies = group.cache[region.space] = copies.item(0) if copies[0] == copies[-1] else copies
+        return offsets + (copies if pick is None else take(copies, pick)) * region.stride
+
+    def _forwarded(self, group: Group, place: Place, value: Value) -> Value:
+        """What a thread reads back from its own frame, given the guard that it now runs under."""
+        machine = self.machine
+        value = machine.domain.settle(value)
+        if type(value) is not Sym:
+            return value
+        assert group.guard is not None
+        guards = group.guard if place.pick is None else group.guard[place.pick]
+        refs = spread(value.refs, len(guards)).tolist()
+        for index, guard in enumerate(guards.tolist()):
+            while refs[index] & (r.KIND | r.SLICE) == r.ROW:
+                site, test, new, old = machine.domain.store.row(refs[index])
+                stored_under = machine.guards.diagram_of.get(test) if site.op is Op.STORE else None
+                if stored_under is not None and machine.guards.without(guard, stored_under) == FALSE:
+                    refs[index] = new
+                elif stored_under is not None and machine.guards.both(guard, stored_under) == FALSE:
+                    refs[index] = old
+                else:
+                    break
+        return Sym(np.array(refs))
+
+
+def turns(positions: Array) -> list[Array]:
+    """Indices in batches, in order, so that no batch holds a position twice."""
+    order = np.argsort(positions, kind="stable")
+    rank = np.arange(len(order)) - np.searchsorted(positions[order], positions[order])
+    by_rank = np.argsort(rank, kind="stable")
+    return [np.sort(turn) for turn in np.split(order[by_rank], np.flatnonzero(np.diff(rank[by_rank])) + 1)]
+
+
+def _outside(region: Region, verb: str, offset: int, size: int) -> str:
+    fmt = region.format
+    if fmt is None or offset % fmt.size:
+        return f"a {verb} of bytes {offset} to {offset + size - 1} of {region.label}, which has {region.size} bytes"
+    first, last = offset // fmt.size, (offset + size - 1) // fmt.size
+    elements = f"element {first}" if first == last else f"elements {first} to {last}"
+    return f"a {verb} of {elements} of {region.label}" + f", which has {region.size // fmt.size}" * (offset >= 0)

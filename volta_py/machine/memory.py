@@ -1,0 +1,173 @@
+"""The address space of one side: which region each address belongs to, and what the regions start as.
+
+Every region has a window of its own, far wider than itself. So a pointer keeps its object under any sane arithmetic,
+and an index that runs off one array is out of bounds instead of landing in the next.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from volta_py.case.bind import BoundLaunch, Field, Pointer, TensorMap
+from volta_py.case.buffers import Buffer
+from volta_py.formats import PTX_TYPES, U8, U32, Format
+from volta_py.limits import Unsupported
+from volta_py.machine.regions import Region
+from volta_py.machine.values import Domain, Sym
+from volta_py.ptx.names import plain_name
+from volta_py.ptx.syntax import Number, Operand, Variable, Vector
+from volta_py.terms.inputs import Input, Inputs
+from volta_py.terms.integers import wrap
+from volta_py.terms.refs import Lanes, where
+
+WINDOW_BITS = 40
+SHARED_WINDOW_BITS = 22
+SHARED_BYTES = 1 << 18  # Below its window's bits, a shared address is a real offset, as matrix descriptors need.
+GENERIC_SHARED = 1 << WINDOW_BITS  # Where the 32-bit shared addresses lie among the generic ones.
+_SHARED_WINDOWS = 511
+_WINDOWS = 65_519
+
+
+def window(addresses: Lanes) -> Lanes:
+    """The key of the region that generic addresses were derived from."""
+    wide = (addresses >> (WINDOW_BITS - 1)) + 1 >> 1
+    narrow = (addresses - GENERIC_SHARED >> (SHARED_WINDOW_BITS - 1)) + 1 >> 1
+    return where(wide == 1, -1 - abs(narrow) - (narrow < 0) * _SHARED_WINDOWS, abs(wide) + (wide < 0) * 2 * _WINDOWS)
+
+
+class Memory:
+    def __init__(self, domain: Domain, inputs: Inputs, buffers: dict[str, Buffer], tracked: set[str]) -> None:
+        """`tracked` names the global regions that are known to be written."""
+        self.domain = domain
+        self.inputs = inputs
+        self.tracked = tracked
+        self.windows: dict[int, Region] = {}
+        self.tensors = {name: self._tensor(buffer) for name, buffer in buffers.items()}
+        self.variables: dict[Variable, Region] = {}
+        self.tensor_maps: dict[tuple[Region, int], TensorMap] = {}
+        self.shared: list[Region] = []
+        self._private: list[Region] = []
+
+    def start_launch(self, launch: BoundLaunch) -> None:
+        for region in (*self.shared, *self._private):
+            del self.windows[window(region.base)]
+        self.shared, self._private = [], []
+        for parameter, parts in launch.arguments.items():
+            self.variables[parameter] = self._parameter(parameter, parts)
+        self._lay_out_shared(launch)
+        for variable in launch.program.variables:
+            if variable.space in ("local", "param") and variable not in launch.arguments:
+                self.variables[variable] = self._place(self._declare(variable))
+                self._private.append(self.variables[variable])
+            elif variable.space in ("global", "const") and (variable not in self.variables or variable in launch.globals):
+                self.variables[variable] = self._module_variable(variable, launch.globals.get(variable))
+
+    def start_wave(self, blocks: int, stride: int) -> None:
+        """Give each of the blocks that now run side by side its own shared and local memory."""
+        for region in self.shared:
+            region.reset(blocks)
+        for region in self._private:
+            region.reset(blocks * stride)
+
+    def add_block_memory(self, region: Region, copies: int, start: int = SHARED_BYTES - 16) -> None:
+        """Place a region that each block has a copy of."""
+        key = len(self.shared) * 197 % _SHARED_WINDOWS + 1
+        region.base = GENERIC_SHARED + (key << SHARED_WINDOW_BITS) + start
+        region.tracked = True
+        region.reset(copies)
+        self.windows[window(region.base)] = region
+        self.shared.append(region)
+
+    def _place(self, region: Region) -> Region:
+        # Scattered, so that a wild offset is unlikely to land in a window that is in use.
+        key = next(key for n in range(_WINDOWS) if (key := (len(self.windows) + n) * 40_503 % _WINDOWS + 2) not in self.windows)
+        region.base = key << WINDOW_BITS
+        self.windows[key] = region
+        return region
+
+    def _declare(self, variable: Variable) -> Region:
+        region = Region(self.domain, plain_name(variable.name), variable.space, variable.size)
+        if variable.type != "b8" and variable.bits <= 64:
+            region.format = PTX_TYPES[variable.type][0]
+            region.shape = (variable.size // region.format.size,) if variable.dimensions else ()
+        return region
+
+    def _tensor(self, buffer: Buffer) -> Region:
+        region = self._place(Region(self.domain, buffer.name, "global", buffer.size))
+        region.format, region.shape = buffer.format, buffer.shape
+        region.input, region.constants = buffer.input, buffer.constants
+        region.tracked = buffer.role != "in" or buffer.name in self.tracked
+        return region
+
+    def _parameter(self, parameter: Variable, parts: list[Field]) -> Region:
+        region = self._place(Region(self.domain, parameter.name, "param", parameter.size))
+        for part in parts:
+            value = part.value
+            if isinstance(value, TensorMap):
+                self.tensor_maps[region, part.offset] = value
+            elif isinstance(value, Pointer):
+                region.write(part.offset, 8, self.tensors[value.buffer.name].base + value.offset)
+            else:
+                region.write(part.offset, part.size, Sym(value.ref) if isinstance(value, Input) else wrap(value, 64))
+        region.writable = False
+        return region
+
+    def _lay_out_shared(self, launch: BoundLaunch) -> None:
+        variables = [variable for variable in launch.program.variables if variable.space == "shared"]
+        if len(variables) >= _SHARED_WINDOWS:
+            raise Unsupported(f"the kernel has over {_SHARED_WINDOWS} shared variables", "Merge some into arrays.")
+        end, dynamic = 0, None
+        for variable in sorted(variables, key=lambda variable: not variable.size):
+            if not variable.size and dynamic is not None:
+                self.variables[variable] = dynamic
+                continue
+            region = self.variables[variable] = self._declare(variable)
+            align = max(variable.align, 128)
+            if not variable.size:
+                region = self.variables[variable] = dynamic = Region(self.domain, region.name, "shared", launch.shared)
+                align = max(align, 1024)
+            start = -(-end // align) * align
+            end = start + region.size
+            self.add_block_memory(region, 1, start)
+
+    def _module_variable(self, variable: Variable, setting: float | Buffer | None) -> Region:
+        region = self._place(self._declare(variable))
+        region.writable = variable.space == "global"
+        region.tracked = region.name in self.tracked
+        fmt = PTX_TYPES[variable.type][0]
+        if isinstance(setting, Buffer):
+            region.format, region.shape, region.size = setting.format, setting.shape, setting.size
+            region.input, region.constants = setting.input, setting.constants
+        elif setting is not None or variable.initialiser is not None:
+            values = [fmt.encode(setting)] if setting is not None else _flatten(variable, variable.initialiser, 0)
+            table = np.zeros(max(variable.size // fmt.size, len(values), 1), np.int64)
+            table[: len(values)] = [wrap(value, 64) for value in values]
+            region.format, region.shape = fmt, (len(table),)
+            region.constants = lambda indices: table[indices]
+        else:
+            region.on_first_access = lambda accessed: self._set_by_host(region, accessed)
+        return region
+
+    def _set_by_host(self, region: Region, accessed: Format) -> None:
+        """A variable with no initialiser is an input, which the two sides share by name."""
+        fmt = region.format if region.format and region.format.is_float else accessed
+        fmt = fmt if region.size % fmt.size == 0 else U32 if region.size % 4 == 0 else U8
+        shape = () if region.size == fmt.size else (region.size // fmt.size,)
+        name = region.name + " (module variable)" * (region.name in self.tensors)
+        region.input = self.inputs.declare(name, fmt, shape)
+        region.format, region.shape = region.input.format, region.input.shape
+        if region.input.count * region.format.size != region.size:
+            raise Unsupported(f"the two sides' `{region.name}` differ in size", "Give its contents under `globals`.")
+
+
+def _flatten(variable: Variable, value: Operand | None, depth: int) -> list[int]:
+    if isinstance(value, Number):
+        return [value.bits(PTX_TYPES[variable.type][0])]
+    if not isinstance(value, Vector):
+        raise Unsupported(
+            f"the initialiser of `{plain_name(variable.name)}` holds an address, which is not modelled",
+            "Pass the pointer as an argument.",
+        )
+    length = int(np.prod([n or 1 for n in variable.dimensions[depth + 1 :]]))
+    rows = [_flatten(variable, item, depth + 1) for item in value.items]
+    return [bits for row in rows for bits in row + [0] * (length - len(row))]

@@ -1,0 +1,330 @@
+"""Finds conflicting accesses that nothing orders, in bulk, from the log of a region."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from volta_py.limits import Undecided
+from volta_py.machine.geometry import WARP, Geometry
+from volta_py.machine.ordering import Ordering
+from volta_py.machine.regions import Region
+from volta_py.machine.values import Sym
+from volta_py.results import Finding, Location, Verdict
+from volta_py.terms import refs as r
+from volta_py.terms.refs import Array, Lanes, spread
+from volta_py.terms.trace import Agree, Trace, Unreachable
+
+MAX_PAIRS = 30_000_000
+_NOBODY, _SEVERAL = -1, -2
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """What the accesses of one instruction share."""
+
+    location: Location
+    write: bool
+    atomic: str = ""  # The operator and type of an atomic. Those that share it commute.
+    scope: str = ""  # Of an atomic, a poll or the store that ends one: "cta", or "gpu" for any wider scope.
+    poll: bool = False
+    collective: bool = False  # Made by a whole warp, so that no lane's own order covers it.
+    proxy: bool = False  # Made through the async proxy.
+    wait: str = ""  # For an asynchronous operation, what must observe its completion.
+
+    @property
+    def role(self) -> str:
+        return "atomic" if self.atomic else "async " * bool(self.wait) + ("write" if self.write else "read")
+
+
+@dataclass(slots=True, eq=False)
+class Access:
+    """One instruction's accesses of `size` bytes each. An asynchronous one is done when `agents` pass `done`."""
+
+    kind: Kind
+    size: int
+    lanes: Array
+    positions: Lanes
+    time: int
+    clocks: Lanes
+    guards: Lanes = 1
+    stored: list[Lanes] | None = None  # The refs written, in equal parts.
+    agents: Array | None = None
+    done: Array | None = None
+    failed: Array | None = None  # For a poll, the lanes that went round again.
+    kept: Array | None = None  # The lanes that some thread may not yet know of, once that is not all of them.
+
+
+class _Table:
+    """The accesses to some cells, one row for each access and cell, by cell and then in the order they ran."""
+
+    def __init__(self, log: list[Access], unit: int, wanted: Callable[[Array], Array]) -> None:
+        self.log = log
+        self.unit = unit
+        parts = []
+        for number, access in enumerate(log):
+            items, cells = cells_of(access, unit)
+            keep = np.flatnonzero(wanted(cells))
+            if len(keep):
+                items, cells = items[keep], cells[keep]
+                lanes = access.lanes[items]
+                agents = lanes if access.agents is None else access.agents[items]
+                done = access.time if access.done is None else access.done[items]
+                rest = (number, access.clocks, access.guards, done)
+                clocks, guards = (value if type(value) is int else value[items] for value in rest[1:3])
+                columns = (cells, items, lanes, agents, number, clocks, guards, done, _values(access, unit, items, cells))
+                parts.append([spread(column, len(keep)) for column in columns])
+        columns_ = [np.concatenate(column) for column in zip(*parts, strict=True)]
+        order = np.argsort(columns_[0], kind="stable")
+        (self.cell, self.item, self.lane, self.agent, self.access, self.clock, self.guard, self.done, self.value) = (
+            column[order] for column in columns_
+        )
+        self.time = self.by_access([access.time for access in log])
+        self.write = self.by_access([access.kind.write for access in log])
+
+    def by_access(self, values: list[int] | list[bool]) -> Array:
+        column: Array = np.array(values)[self.access]
+        return column
+
+    def kind(self, row: int) -> Kind:
+        return self.log[self.access[row]].kind
+
+
+def cells_of(access: Access, unit: int) -> tuple[Array, Array]:
+    """Each cell that an access touches, with the index of its lane."""
+    items = np.arange(len(access.lanes)) if access.kept is None else access.kept
+    first = spread(access.positions, len(access.lanes))[items] // unit
+    count = max(access.size // unit, 1)
+    if count == 1:
+        return items, first
+    return np.repeat(items, count), (first[:, None] + np.arange(count)).ravel()
+
+
+def _values(access: Access, unit: int, items: Array, cells: Array) -> Lanes:
+    if access.stored is None:
+        return -1
+    count, part = len(access.lanes), access.size // len(access.stored)
+    offsets = cells * unit - spread(access.positions, count)[items]
+    refs = np.stack([spread(refs, count) for refs in access.stored])[offsets // part, items]
+    return refs if part == unit else r.cut(refs, offsets % part, unit)
+
+
+class Races:
+    def __init__(self, geometry: Geometry, ordering: Ordering, trace: Trace, strict: bool) -> None:
+        self.geometry = geometry
+        self.ordering = ordering
+        self.trace = trace
+        self.strict = strict
+        self.found = False
+
+    def check(self, region: Region) -> None:
+        log = region.log
+        if not any(access.kind.write for access in log):
+            return
+        coarse = min(access.size for access in log)
+        contested = self._contested(log, coarse)
+        if not len(contested):
+            return
+        unit = min(coarse, region.granule or coarse)
+        table = _Table(log, unit, lambda cells: _among(cells // (coarse // unit), contested))
+        # While a cell's writes are ordered, each access need only be compared with the writes on either side of it.
+        rows, count = np.arange(len(table.cell)), len(table.cell)
+        before = np.maximum.accumulate(np.where(table.write, rows, 0))
+        after = np.minimum.accumulate(np.where(table.write, rows, count - 1)[::-1])[::-1]
+        reads = rows[~table.write]
+        first, second = np.concatenate([before[:-1], reads]), np.concatenate([rows[1:], after[reads]])
+        first, second = self._unordered(table, first, second)
+        certain = self._judge(region, table, first, second, final=False)
+        doubtful = np.setdiff1d(table.cell[first], table.cell[first[certain]])
+        for first, second in self._all_pairs(region, table, doubtful):
+            self._judge(region, table, *self._unordered(table, first, second), final=True)
+
+    def forget(self, region: Region, observers: Array) -> None:
+        """Drop the checked accesses that everyone now knows of. `observers` has a live lane, or -1, for each block."""
+        kept = []
+        for access in region.log:
+            items = np.arange(len(access.lanes)) if access.kept is None else access.kept
+            watchers = observers[access.lanes[items] // self.geometry.stride]
+            items, watchers = items[watchers >= 0], watchers[watchers >= 0]
+            agents = (access.lanes if access.agents is None else access.agents)[items]
+            done = spread(access.time, len(items)) if access.done is None else access.done[items]
+            access.kept = items[~self.ordering.knows(watchers, self.ordering.clock_of[watchers], -1, agents, done)]
+            if len(access.kept):
+                kept.append(access)
+        region.log = kept
+
+    @staticmethod
+    def _contested(log: list[Access], unit: int) -> Array:
+        """The written cells that more than one thread touches."""
+
+        def touched(write: bool) -> Iterator[tuple[Array, Array]]:
+            for access in log:
+                if access.kind.write == write:
+                    items, cells = cells_of(access, unit)
+                    alone = access.done is None and not access.kind.collective
+                    yield cells, access.lanes[items] if alone else spread(_SEVERAL, len(cells))
+
+        cells, lanes = map(np.concatenate, zip(*touched(True), strict=True))
+        low, high = int(cells.min()), int(cells.max())
+        written = np.arange(low, high + 1) if high - low < 4096 + 8 * len(cells) else np.unique(cells)
+        dense = len(written) == high - low + 1
+        places = cells - low if dense else np.searchsorted(written, cells)
+        owners, contested = np.full(len(written), _NOBODY), np.zeros(len(written), bool)
+        owners[places] = lanes
+        contested[places[owners[places] != lanes]] = True
+        if (lanes == _SEVERAL).any():
+            contested |= (owners == _SEVERAL) & (np.bincount(places, minlength=len(written)) > 1)
+        reads = list(touched(False))
+        for start in range(0, len(reads), 256):
+            cells, lanes = map(np.concatenate, zip(*reads[start : start + 256], strict=True))
+            places = np.clip(cells - low if dense else np.searchsorted(written, cells), 0, len(written) - 1)
+            owner = owners[places]
+            clash = (written[places] == cells) & (owner != _NOBODY) & ((owner != lanes) | (owner == _SEVERAL))
+            contested[places[clash]] = True
+        result: Array = written[contested]
+        return result
+
+    def _unordered(self, table: _Table, first: Array, second: Array) -> tuple[Array, Array]:
+        keep = (first < second) & (table.cell[first] == table.cell[second]) & (table.write[first] | table.write[second])
+        first, second = first[keep], second[keep]
+        collective = table.by_access([access.kind.collective for access in table.log])
+        times = np.where(collective[first] | collective[second], -1, table.time[second])
+        ordered = self.ordering.knows(table.lane[second], table.clock[second], times, table.agent[first], table.done[first])
+        return first[~ordered], second[~ordered]
+
+    def _all_pairs(self, region: Region, table: _Table, cells: Array) -> Iterator[tuple[Array, Array]]:
+        """Every pair in `cells`, but for those within a cell's main family of writes, which cannot conflict."""
+        if not len(cells):
+            return
+        rows = np.flatnonzero(_among(table.cell, cells))
+        starts = np.searchsorted(table.cell[rows], cells)
+        sizes = np.diff(starts, append=len(rows))
+        cell = np.repeat(np.arange(len(cells)), sizes)
+        names: dict[str, int] = {}
+        family = table.by_access(
+            [
+                -2 - names.setdefault(kind.atomic, len(names))
+                if kind.atomic and _commutes(kind, kind) and (kind.scope == "gpu" or region.space == "shared")
+                else -1
+                for kind in (access.kind for access in table.log)
+            ]
+        )[rows]
+        if not self.strict:
+            plain = table.by_access([not (access.kind.atomic or access.kind.wait) for access in table.log])[rows]
+            family = np.where(plain, table.value[rows], family)
+        leaders = np.minimum.reduceat(np.where(table.write[rows], np.arange(len(rows)), len(rows) - 1), starts)
+        inside = (family == family[leaders][cell]) & (family != -1)
+        # An outsider meets every write, or everything if it is a write itself. The leader stands in for its family.
+        outsiders = np.flatnonzero(table.write[rows] & (~inside | (leaders[cell] == np.arange(len(rows)))))
+        others = np.flatnonzero(~inside)
+        writes = np.flatnonzero(table.write[rows] & inside)
+        for left, right in ((outsiders, np.arange(len(rows))), (others[~table.write[rows[others]]], writes)):
+            begin, end = (np.searchsorted(cell[right], cell[left], side) for side in ("left", "right"))
+            counts = end - begin
+            if counts.sum() > MAX_PAIRS:
+                raise Undecided(
+                    f"too many unordered accesses to {region.label} to compare them all",
+                    "Check fewer blocks with `blocks` in the case file.",
+                    table.kind(rows[left[0]]).location,
+                )
+            step = max(1, 1_000_000 // int(counts.max(initial=1)))
+            for at in range(0, len(left), step):
+                some = counts[at : at + step]
+                within = np.arange(some.sum()) - np.repeat(np.cumsum(some) - some, some)
+                a = rows[np.repeat(left[at : at + step], some)]
+                b = rows[right[np.repeat(begin[at : at + step], some) + within]]
+                yield np.minimum(a, b), np.maximum(a, b)
+
+    def _judge(self, region: Region, table: _Table, first: Array, second: Array, final: bool) -> Array:
+        """Report the unordered pairs that are certain races, and return which they are; if `final`, deal with all."""
+        certain = np.zeros(len(first), bool)
+        numbers: dict[Kind, int] = {}
+        kinds = table.by_access([numbers.setdefault(access.kind, len(numbers)) for access in table.log])
+        same_block = table.lane[first] // self.geometry.stride == table.lane[second] // self.geometry.stride
+        keys = (kinds[first] * len(numbers) + kinds[second]) * 2 + same_block
+        for key in np.unique(keys).tolist():
+            pairs = np.flatnonzero(keys == key)
+            a, b = first[pairs], second[pairs]
+            early, late = table.kind(a[0]), table.kind(b[0])
+            in_scope = all(kind.scope == "gpu" or (kind.scope and key & 1) for kind in (early, late))
+            if in_scope and late.poll:
+                continue
+            if in_scope and early.poll:
+                pairs = pairs[[not _failed(table, row) for row in a.tolist()]]
+                a, b = first[pairs], second[pairs]
+            atomics = in_scope and early.write and late.write and bool(early.atomic or late.atomic)
+            if not len(pairs) or (atomics and _commutes(early, late)):
+                continue
+            stores = bool(table.value[a[0]] >= 0 and table.value[b[0]] >= 0 and (atomics or not self.strict))
+            sure = (table.guard[a] == 1) & (table.guard[b] == 1) & (not stores)
+            if sure.any() and not atomics:
+                certain[pairs[sure]] = self.found = True
+                threads = len(np.unique(table.lane[a[sure]] << 32 | table.lane[b[sure]]))
+                self.trace.report(self._finding(region, table, a[sure][0], b[sure][0], False, threads))
+            elif final:
+                self._defer(region, table, a, b, stores, atomics)
+        return certain
+
+    def _defer(self, region: Region, table: _Table, a: Array, b: Array, stores: bool, atomics: bool) -> None:
+        """Leave to the prover the pairs that are races only for some data."""
+        columns = [table.guard[a], table.guard[b], *([table.value[a], table.value[b]] if stores else [])]
+        distinct = np.unique(np.stack(columns), axis=1, return_index=True)[1]
+        a, b = a[distinct], b[distinct]
+        guards = region.domain.both(Sym(table.guard[a]), Sym(table.guard[b]))
+        guards = spread(region.domain.refs(guards, 1), len(a))
+
+        def describe(index: int) -> Finding:
+            return self._finding(region, table, a[index], b[index], atomics, 1)
+
+        if stores:
+            place = table.kind(b[0]).location
+            note = f"unordered writes to {region.label} store the same value ({place.file}:{place.line})"
+            self.trace.obligations.append(Agree(guards, describe, table.value[a], table.value[b], table.unit, note))
+        else:
+            self.trace.obligations.append(Unreachable(guards, describe))
+
+    def _finding(self, region: Region, table: _Table, a: int, b: int, atomics: bool, count: int) -> Finding:
+        early, late = table.kind(a), table.kind(b)
+        lanes, stride = (int(table.lane[a]), int(table.lane[b])), self.geometry.stride
+        where = tuple(self.geometry.locate(k.location, lane, k.role) for k, lane in zip((early, late), lanes, strict=True))
+        element = region.describe(int(table.cell[a]) * table.unit, table.unit)
+        if atomics:
+            hint = "They are no race, but they do not commute. Order them, or give them one operator and type."
+            return Finding(Verdict.UNKNOWN, f"{element} depends on the order of two atomic operations", where, hint)
+        apart = lanes[0] // stride != lanes[1] // stride
+        other = "another " + ("block" if apart else "warp" if lanes[0] // WARP != lanes[1] // WARP else "lane")
+        if early.wait:
+            message = f"{element} is {'written' if late.write else 'read'} while an asynchronous {early.role[6:]} owns it"
+            hint = f"No {early.wait} that observes the operation is ordered before this access."
+            return Finding(Verdict.RACE, message, where, hint, count=count)
+        if not early.write:
+            message = f"{element} is overwritten while {other} may still read it"
+        elif late.write:
+            message = f"{element} is written by two threads in either order"
+        else:
+            message = f"{element} is read while {other} may still be writing it"
+        if early.scope and late.scope and apart and "cta" in (early.scope, late.scope):
+            hint = "The scope `.cta` does not reach other blocks."
+        elif apart:
+            hint = "Nothing orders these blocks: use atomics, a fence with a flag, or a second launch."
+        elif other == "another lane":
+            hint = "No barrier lies between them. Lanes of one warp do not run in lockstep: they need __syncwarp()."
+        else:
+            hint = "No barrier lies between them."
+        return Finding(Verdict.RACE, message, where, hint, count=count)
+
+
+def _commutes(a: Kind, b: Kind) -> bool:
+    return a.atomic == b.atomic and not a.atomic.startswith(("exch", "cas"))
+
+
+def _failed(table: _Table, row: int) -> bool:
+    failed = table.log[table.access[row]].failed
+    return failed is not None and bool(failed[table.item[row]])
+
+
+def _among(values: Array, ascending: Array) -> Array:
+    found: Array = ascending[np.minimum(np.searchsorted(ascending, values), len(ascending) - 1)] == values
+    return found

@@ -1,0 +1,387 @@
+"""Runs the threads of one launch: the group at the lowest block goes first, until it branches apart or has to wait."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from volta_py.case.bind import BoundLaunch
+from volta_py.limits import Deadline, OutOfBudget, Undecided, Unsupported
+from volta_py.machine.branches import Branches
+from volta_py.machine.copies import Copies
+from volta_py.machine.geometry import WARP, Geometry
+from volta_py.machine.group import Group, Registers, merge
+from volta_py.machine.guards import TRUE, Guards, all_true
+from volta_py.machine.memory import Memory
+from volta_py.machine.ordering import Ordering
+from volta_py.machine.races import Access, Races
+from volta_py.machine.regions import Region
+from volta_py.machine.values import CONCRETE, Sym, Value
+from volta_py.ptx.program import Block, Instruction
+from volta_py.results import Finding, Location, Verdict
+from volta_py.terms.integers import wrap
+from volta_py.terms.refs import Array, spread
+from volta_py.terms.trace import Trace, Unreachable, Written
+
+WAVE_LANES = 1 << 14
+MAX_THREADS = 1 << 25
+_SLICE = 4096  # How many blocks a group runs before the clock is read.
+
+Step = Callable[[Group], bool | None]  # Returns True if it has taken the group over, to wait.
+T = TypeVar("T", bound="Waiters")
+
+
+class Halt(Exception):
+    """A defect was reported after which running on would mean nothing."""
+
+
+class Restart(Exception):
+    """The plan has changed, so the side must be run again."""
+
+
+@dataclass
+class Plan:
+    """How to run a side. A run that finds the plan too hopeful amends it and restarts."""
+
+    strict: bool = False
+    tracked: set[str] = field(default_factory=set)  # The inputs that are written after all.
+    matrix_barriers: bool = False  # Whether `.aligned` matrix instructions order their warp.
+    winners: list[int] = field(default_factory=list)  # Which candidate comes last at each ticket counter,
+    candidates: list[int] = field(default_factory=list)  # and how many there were.
+
+
+class Waiters(Protocol):
+    """A mechanism that threads wait in."""
+
+    urgency: int  # When nothing can run, the mechanisms are tried from the lowest up.
+
+    def __init__(self, machine: Machine) -> None: ...
+
+    def wake(self) -> bool:
+        """Let go whoever can go. Returns whether anything changed."""
+
+    def stuck(self) -> Iterator[tuple[Group, Location, str]]:
+        """The groups that still wait, where, and for what."""
+
+
+class Machine:
+    def __init__(
+        self,
+        launch: BoundLaunch,
+        memory: Memory,
+        trace: Trace,
+        plan: Plan,
+        deadline: Deadline,
+        decode: Callable[[Machine, Instruction, Block], Step],
+    ) -> None:
+        self.launch, self.program = launch, launch.program
+        self.memory, self.domain = memory, memory.domain
+        self.trace, self.plan, self.deadline = trace, plan, deadline
+        self.geometry = Geometry(launch.grid, launch.block, launch.blocks)
+        size = self.geometry.count * self.geometry.stride
+        if size > MAX_THREADS:
+            raise OutOfBudget(
+                f"a grid of {self.geometry.count:,} blocks is too large to run whole",
+                "Pick some with `blocks = [[0, 0, 0], ...]` in a case file, or use a smaller grid.",
+            )
+        self.ordering = Ordering(self.geometry)
+        self.races = Races(self.geometry, self.ordering, trace, plan.strict)
+        self.guards = Guards(self.domain)
+        self.branches = Branches(self)
+        self.asynchronous = self.program.uses("cp.", "wgmma.", "tcgen05.", "mbarrier.")
+        self.solitary = self.geometry.count * self.geometry.threads == 1 and not self.asynchronous
+        self.observers: list[Callable[[Region, Access], None]] = []  # Told of every logged write.
+        self.wave_ends: list[Callable[[], None]] = []
+        self.ran_matrix = False
+        self.alive: Array = np.zeros(size, bool)
+        self.exits = 0  # Counts changes to `alive`.
+        self.first_lane = self.wave_blocks = self.live_count = self._started = 0
+        self._gone: Array = np.zeros(size, np.int64)  # The guard under which each lane has exited or trapped,
+        self._trapped: Array = np.zeros(size, np.int64)  # and that under which it has trapped.
+        self._decode = decode
+        self._steps: dict[Block, list[Step]] = {}
+        self._constants: list[Value | Callable[[Array], Value]] = []
+        self._spans: dict[int, tuple[Array, tuple[int, int, int, Array]]] = {}
+        self._ready: dict[int, list[Group]] = {}
+        self._parked: list[tuple[Group, Step, Location]] = []
+        self._waiters: dict[type, Any] = {}
+        self._blank = Sym(self.domain.store.unwritten("a register"))
+
+    def run(self) -> None:
+        self.memory.start_launch(self.launch)
+        if self.asynchronous:
+            self.mechanism(Copies)
+        blocks = self.geometry.count
+        per_wave = blocks if self.branches.blocks_communicate else max(WAVE_LANES // self.geometry.stride, 1)
+        try:
+            for first in range(0, blocks, per_wave):
+                self._run_wave(first, min(first + per_wave, blocks))
+        except (Halt, Undecided) as stop:
+            if not isinstance(stop, OutOfBudget):
+                self._check_races(list(self.memory.windows.values()), clear=True)
+            raise
+        self._check_races(list(self.memory.windows.values()), clear=True)
+
+    def mechanism(self, kind: type[T]) -> T:
+        if kind not in self._waiters:
+            self._waiters[kind] = kind(self)
+        found: T = self._waiters[kind]
+        return found
+
+    def constant(self, value: Value | Callable[[Array], Value]) -> int:
+        """A register key that reads as `value`, or as `value(lanes)`."""
+        self._constants.append(value)
+        return -len(self._constants)
+
+    def resume(self, group: Group) -> None:
+        self._ready.setdefault(group.block.index, []).append(group)
+
+    def span(self, addresses: Array) -> tuple[int, int, int, Array]:
+        """The lowest address, the distance to the highest, the OR of all distances, and the distances."""
+        cached = self._spans.get(id(addresses))
+        if cached is None:
+            if len(self._spans) > 64:
+                self._spans.clear()
+            low = int(addresses.min())
+            relative = addresses - low
+            facts = low, int(addresses.max()) - low, int(np.bitwise_or.reduce(relative)), relative
+            cached = self._spans[id(addresses)] = addresses, facts
+        return cached[1]
+
+    def predicate(self, group: Group) -> Value:
+        """The group's guard as a value."""
+        if group.guard is None:
+            return 1
+        if "predicate" not in group.cache:
+            group.cache["predicate"] = self.guards.predicate(group.guard, group.lanes)
+        return group.cache["predicate"]
+
+    def forbid(self, condition: Value, count: int, finding: Callable[[int], Finding]) -> None:
+        """It is a defect for `condition` to hold in any of `count` cases."""
+        refs = spread(self.domain.refs(condition, 1), count)
+        if (refs == 1).any():
+            certain = finding(int(np.argmax(refs == 1)))
+            self.trace.report(replace(certain, count=int((refs == 1).sum())))
+            raise Halt
+        if refs.any():
+            self.trace.obligations.append(Unreachable(refs, finding))
+
+    def undefined(self, lanes: Array, location: Location, message: str) -> Halt:
+        self.trace.report(Finding(Verdict.UNDEFINED, message, (self.geometry.locate(location, lanes[0]),)))
+        return Halt()
+
+    def trap(self, group: Group, location: Location, finding: Finding) -> bool:
+        """End the group, with a finding if any input leads here."""
+
+        def located(index: int) -> Finding:
+            return replace(finding, locations=(self.geometry.locate(location, group.lanes[index]),))
+
+        self.forbid(self.predicate(group), len(group.lanes), located)
+        guard = all_true(group.guard, len(group.lanes))
+        self._trapped[group.lanes] = self.guards.each(self.guards.either, self._trapped[group.lanes], guard)
+        self.exit(group)
+        return True
+
+    def concrete(self, group: Group, value: Value, location: Location, use: str) -> Value:
+        """`value`, with the terms that can only be one number replaced by it. It must not be unwritten."""
+        if type(value) in CONCRETE or type(value := self.domain.settle(value)) in CONCRETE:
+            return value
+        refs = spread(self.domain.refs(value), len(group.lanes))
+        self.require_written(group, refs, location, use)
+        distinct, inverse = np.unique(refs, return_inverse=True)
+        choices = [self.trace.known.choices(ref) for ref in distinct.tolist()]
+        decided = [
+            ref if options is None or len(options) > 1 else self.domain.store.constant(wrap(min(options, default=0), 64))
+            for ref, options in zip(distinct.tolist(), choices, strict=True)
+        ]
+        if any(options is not None and not options for options in choices) and group.guard is None:
+            raise Halt
+        return self.domain.settle(Sym(decided[0] if len(decided) == 1 else np.array(decided)[inverse]))
+
+    def known(self, group: Group, value: Value, location: Location, use: str) -> Value:
+        """As `concrete`, for what may not depend on data at all."""
+        value = self.concrete(group, value, location, use)
+        if type(value) not in CONCRETE:
+            raise Unsupported(f"{use} depends on data", "Give the tensor that it comes from concrete `values`.", location)
+        return value
+
+    def require_written(self, group: Group, refs: Array, location: Location, use: str) -> None:
+        lanes = group.lanes
+
+        def finding(index: int) -> Finding:
+            return Finding(Verdict.UNINITIALIZED, use, (self.geometry.locate(location, lanes[index]),))
+
+        guards = spread(self.domain.refs(self.predicate(group), 1), len(lanes))
+        self.trace.obligations.append(Written(guards, finding, refs))
+
+    def track(self, region: Region) -> None:
+        """A region that was taken to be read-only is written."""
+        region.tracked = True
+        self.plan.tracked.add(region.name)
+        if region.read_untracked:
+            raise Restart
+
+    def alone(self, group: Group) -> bool:
+        """Whether each lane is nowhere else: on every other path that the data may take, it has ended."""
+        if group.guard is None:
+            return True
+        either = self.guards.either
+        if (self.guards.each(either, group.guard, self._trapped[group.lanes]) == TRUE).all():
+            group.guard = None
+            return True
+        return bool((self.guards.each(either, group.guard, self._gone[group.lanes]) == TRUE).all())
+
+    def park(self, group: Group, step: Step, location: Location) -> bool:
+        """Hold a group that is not `alone` until the other paths have run, then retry `step`."""
+        self._parked.append((group, step, location))
+        return True
+
+    def covers(self, group: Group, size: int) -> bool:
+        """Whether the group holds all the live lanes of each warp, or each block, that it has any of."""
+        if len(group.lanes) == self.live_count:
+            return True
+        cached = group.cache.get(f"covers {size}")
+        if cached is None or cached[0] != self.exits:
+            units = np.unique(group.lanes // size)
+            whole = int(self.alive.reshape(-1, size)[units].sum()) == len(group.lanes)
+            cached = group.cache[f"covers {size}"] = self.exits, whole
+        return bool(cached[1])
+
+    def live_masks(self, warps: Array) -> Array:
+        masks: Array = self.alive.reshape(-1, WARP)[warps] @ (1 << np.arange(WARP))
+        return masks
+
+    def block_barrier(self, lanes: Array) -> None:
+        """All the live threads of some blocks meet."""
+        after_exits = self.live_count < self._started
+        self.ordering.block_barrier(lanes, after_exits)
+        if len(lanes) < self.live_count:
+            return
+        logged = [region for region in self.memory.shared if region.log]
+        self._check_races(logged, clear=not after_exits and not self.asynchronous)
+        if logged and logged[0].log:
+            observers = np.full(self.geometry.count, -1)
+            observers[lanes // self.geometry.stride] = lanes
+            for region in logged:
+                self.races.forget(region, observers)
+
+    def exit(self, group: Group) -> None:
+        lanes = group.lanes
+        if group.guard is not None:
+            self._gone[lanes] = self.guards.each(self.guards.either, self._gone[lanes], group.guard)
+            lanes = lanes[self._gone[lanes] == TRUE]
+        lanes = lanes[self.alive[lanes]]
+        self.alive[lanes] = False
+        self.live_count -= len(lanes)
+        self.exits += 1
+
+    def _check_races(self, regions: list[Region], clear: bool) -> None:
+        for region in regions:
+            self.races.check(region)
+            if clear:
+                region.log = []
+        if self.races.found and self.ran_matrix and not (self.plan.matrix_barriers or self.plan.strict):
+            self.plan.matrix_barriers = True
+            raise Restart
+
+    def _initial(self, lanes: Array, key: int) -> Value:
+        if key >= 0:
+            return self._blank
+        value = self._constants[-key - 1]
+        return value(lanes) if callable(value) else value
+
+    def _run_wave(self, first: int, end: int) -> None:
+        lanes = self.geometry.lanes(first, end)
+        self.wave_blocks = end - first
+        self.memory.start_wave(end - first, self.geometry.stride)
+        self.first_lane, self.live_count, self._started = lanes.item(0), len(lanes), len(lanes)
+        self.alive[lanes] = True
+        root = Registers(lanes, None, lambda key: self._initial(lanes, key))
+        self.resume(Group(root.child(lanes), self.program.blocks[0]))
+        turns = itertools.count()
+        while self._ready or self._wake():
+            if self._ready:
+                self._run_group(self._ready.pop(min(self._ready)), next(turns))
+        self._report_deadlock()
+        for finish in self.wave_ends:
+            finish()
+        self._check_races(self.memory.shared, clear=True)
+
+    def _run_group(self, groups: list[Group], turn: int) -> None:
+        group = groups[0] if len(groups) == 1 else merge(groups, self.guards, self.program.widths)
+        block, regs = group.block, group.regs
+        if not turn % 64:
+            self.deadline.check("running the kernel", block.location)
+        regs = group.regs = regs.shortened(block.live)
+        stop = min(self._ready, default=len(self.program.blocks))
+        for _ in range(_SLICE):
+            steps = self._steps.get(block)
+            if steps is None:
+                steps = self._steps[block] = [self._decode(self, i, block) for i in block.instructions]
+            successors = block.successors
+            # A step that waits is the last of its block, and its group resumes at the next.
+            group.block = successors[0] if successors else block
+            for step in steps:
+                if step(group):
+                    return
+            if block.condition is not None:
+                test = regs[block.condition.key]
+                following = successors[not test] if type(test) is int else self.branches.take(group, block, test)
+            elif successors:
+                following = self.branches.retry(group, block) if block in self.branches.spins else successors[0]
+            else:
+                self.exit(group)
+                return
+            if following is None:
+                return
+            group.block = block = following
+            if block.index >= stop:
+                break
+        else:
+            self.deadline.check("running the kernel", block.location)
+        self.resume(group)
+
+    def _wake(self) -> bool:
+        parked, self._parked = self._parked, []
+        for group, step, location in parked:
+            if not self.alone(group):
+                self._parked.append((group, step, location))
+            elif not step(group):
+                self.resume(group)
+        if len(self._parked) < len(parked):
+            return True
+        return any(waiters.wake() for waiters in sorted(self._waiters.values(), key=lambda w: w.urgency))
+
+    def _report_deadlock(self) -> None:
+        stuck = [entry for waiters in self._waiters.values() for entry in waiters.stuck()]
+        guarded = [(g, at) for g, _, at in self._parked] + [(g, at) for g, at, _ in stuck if g.guard is not None]
+        if guarded:
+            group, location = guarded[0]
+            raise Unsupported(
+                "threads synchronise under a condition that depends on data",
+                "Give the tensor or scalar that the condition reads concrete values.",
+                self.geometry.locate(location, group.lanes[0]),
+            )
+        if not stuck:
+            return
+        stride = self.geometry.stride
+        block = min(group.lanes.item(0) for group, _, _ in stuck) // stride
+        locations, lines = [], []
+        for group, location, reason in stuck:
+            own = group.lanes[group.lanes // stride == block]
+            if len(own):
+                locations.append(self.geometry.locate(location, own[0], "waits"))
+                lines.append(f"{describe_threads(own % stride)} at line {location.line}: {reason}")
+        self.trace.report(Finding(Verdict.DEADLOCK, "threads wait for ever", tuple(locations), "\n".join(lines)))
+        raise Halt
+
+
+def describe_threads(threads: Array) -> str:
+    """`threads 0-15, 32`"""
+    spans = np.split(threads, np.flatnonzero(np.diff(threads) != 1) + 1)
+    names = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
+    return f"thread{'s' * (len(threads) > 1)} {', '.join(names[:6])}" + ", ..." * (len(names) > 6)

@@ -1,0 +1,258 @@
+"""Synchronisation through memory: fences, flags that are polled, and ticket counters (ISA 8.8 to 8.10).
+
+A write that others poll for, and an atomic whose result is used, wait until nothing else can run. So every poll first
+sees the old value, and all the candidates for a ticket are there before it is decided which comes last.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from volta_py.machine.access import Place, Port
+from volta_py.machine.group import Group
+from volta_py.machine.ordering import Knowledge, joined
+from volta_py.machine.regions import Region
+from volta_py.machine.values import Sym, Value, take
+from volta_py.ptx.program import Instruction
+from volta_py.results import Finding, Location, Verdict
+from volta_py.terms.refs import spread
+from volta_py.terms.store import Op, Site
+
+if TYPE_CHECKING:
+    from volta_py.machine.races import Access
+    from volta_py.machine.scheduler import Machine
+
+Cell = tuple[Region, int]
+
+
+@dataclass(frozen=True)
+class _Release:
+    known: Knowledge
+    block: int
+    wide: bool  # Whether it reaches other blocks.
+
+
+@dataclass
+class _History:
+    releases: list[_Release] = field(default_factory=list)  # The release sequences that the value continues.
+    writes: list[tuple[int, int, str]] = field(default_factory=list)  # Lane, time, and what it did if that commutes.
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """An atomic instruction whose result is used."""
+
+    port: Port
+    apply: Callable[..., Value]  # The new value from the old one and the operands.
+    releases: bool
+    acquires: bool
+    assign: Callable[[Group, Value], None]
+
+
+@dataclass(eq=False)
+class _Request:
+    update: Update
+    group: Group
+    places: list[Place]
+    operands: list[Value]
+    results: list[int] = field(default_factory=list)
+
+
+def cells(group: Group, places: list[Place]) -> Iterator[tuple[int, Cell]]:
+    """Each lane's index in the group, with the cell it accesses."""
+    for place in places:
+        pick = range(len(group.lanes)) if place.pick is None else place.pick.tolist()
+        for index, position in zip(pick, spread(place.positions, len(pick)).tolist(), strict=True):
+            yield index, (place.region, position)
+
+
+class Signals:
+    urgency = 3
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self._history: dict[Cell, _History] = {}
+        self._fences: dict[int, dict[bool, tuple[int, int]]] = {}  # By lane and reach: the clock and the time.
+        self._observed: dict[int, list[_Release]] = {}  # By lane: what a later fence would acquire.
+        self._polled: dict[int, tuple[Cell, int, Access | None, int]] = {}
+        self._rejected: dict[tuple[int, Cell], set[int]] = {}  # The versions on which a lane's polls have failed.
+        self._sleeping: list[tuple[Group, Instruction | None]] = []
+        self._writers: list[tuple[Group, Callable[[Group], None]]] = []
+        self._requests: list[_Request] = []
+        self._rounds = 0
+        machine.observers.append(self._overwritten)
+
+    def fence(self, group: Group, wide: bool, releases: bool, acquires: bool) -> None:
+        ordering, stride = self.machine.ordering, self.machine.geometry.stride
+        if group.guard is not None:
+            return
+        for lane in group.lanes.tolist():
+            if acquires and lane in self._observed:
+                seen = [r.known for r in self._observed[lane] if r.block == lane // stride or (wide and r.wide)]
+                ordering.acquire(np.array([lane]), joined(*seen))
+            if releases:
+                stamp = ordering.clock_of.item(lane), ordering.now
+                self._fences.setdefault(lane, {}).update(dict.fromkeys({False, wide}, stamp))
+        ordering.tick()
+
+    def defer(self, group: Group, write: Callable[[Group], None]) -> bool:
+        self._writers.append((group, write))
+        return True
+
+    def wrote(self, lane: int, cell: Cell, wide: bool, releases: bool, family: str, continues: bool) -> None:
+        """Record a strong write. An atomic `continues` the release sequences before it."""
+        ordering, history = self.machine.ordering, self._history.setdefault(cell, _History())
+        stamps = dict(self._fences.get(lane, {}))
+        if releases:
+            stamps[wide] = ordering.clock_of.item(lane), ordering.now
+        if not continues:
+            history.releases = []
+        for reach, (clock, time) in stamps.items():
+            known = ordering.publish(np.array([lane]), np.array([clock]), time)
+            history.releases.append(_Release(known, lane // self.machine.geometry.stride, reach and wide))
+        history.writes.append((lane, ordering.now, family))
+        ordering.tick()
+
+    def poll(self, port: Port, group: Group, places: list[Place], acquires: bool) -> None:
+        """Log the load of a polling loop, and give each lane what the value it read carries."""
+        ordering = self.machine.ordering
+        for place in places:
+            access = port.log(group, place)
+            if access:
+                access.failed = np.zeros(len(access.lanes), bool)
+            for item, (index, cell) in enumerate(cells(group, [place])):
+                lane, history = group.lanes.item(index), self._history.setdefault(cell, _History())
+                self._polled[lane] = cell, len(history.writes), access, item
+                if history.writes:
+                    agents, times = np.array([write[:2] for write in history.writes]).T
+                    observer = np.full(len(agents), lane)
+                    known = ordering.knows(observer, ordering.clock_of[observer], ordering.now, agents, times)
+                    unordered = set(np.flatnonzero(~known).tolist())
+                    families = {history.writes[version][2] for version in unordered}
+                    alike = len(unordered) < 2 or (len(families) == 1 and "" not in families)
+                    if not alike or not unordered <= self._rejected.get((lane, cell), set()):
+                        self._undecided(port, lane, "which write ends this poll depends on the schedule")
+                    self._read(lane, history, port.kind.scope == "gpu", acquires)
+
+    def sleep(self, group: Group, load: Instruction | None) -> None:
+        for lane in group.lanes.tolist() if load else ():
+            if lane in self._polled:
+                cell, version, access, item = self._polled[lane]
+                self._rejected.setdefault((lane, cell), set()).add(version)
+                if access and access.failed is not None:
+                    access.failed[item] = True
+        self._sleeping.append((group, load))
+
+    def request(self, update: Update, group: Group, places: list[Place], operands: list[Value]) -> bool:
+        self._requests.append(_Request(update, group, places, operands, [0] * len(group.lanes)))
+        return True
+
+    def wake(self) -> bool:
+        sleeping, self._sleeping, woke = self._sleeping, [], False
+        for group, load in sleeping:
+            news = np.array([load is not None and self._has_news(lane) for lane in group.lanes.tolist()])
+            if not news.all():
+                self._sleeping.append((group.part(~news) if news.any() else group, load))
+            if news.any():
+                self.machine.resume(group.part(news))
+                woke = True
+        if woke:
+            return True
+        if self._writers:
+            group, write = self._writers.pop(0)
+            if len(group.lanes) > 1:
+                self._writers.insert(0, (group.part(np.arange(1, len(group.lanes))), write))
+                group = group.part(np.arange(1))
+            write(group)
+            self.machine.resume(group)
+            return True
+        return bool(self._requests) and self._hand_out()
+
+    def stuck(self) -> Iterator[tuple[Group, Location, str]]:
+        for group, load in self._sleeping:
+            if load:
+                yield group, load.location, "no write ends this poll"
+            else:
+                yield group, group.block.location, "nothing in this loop can end it"
+
+    def _has_news(self, lane: int) -> bool:
+        if lane not in self._polled:
+            return False
+        cell, version, _, _ = self._polled[lane]
+        return len(self._history[cell].writes) > version
+
+    def _overwritten(self, region: Region, access: Access) -> None:
+        """A plain store ends the release sequences of its cells, and is news to whoever polls them."""
+        if access.kind.scope or not any(cell[0] is region for cell in self._history):
+            return
+        starts = spread(access.positions, len(access.lanes))
+        for (own, position), history in self._history.items():
+            hits = np.flatnonzero((starts < position + 4) & (position < starts + access.size)) if own is region else ()
+            if len(hits):
+                history.releases = []
+                history.writes.append((access.lanes.item(hits[0]), access.time, ""))
+
+    def _read(self, lane: int, history: _History, wide: bool, acquires: bool) -> None:
+        block = lane // self.machine.geometry.stride
+        seen = [release for release in history.releases if release.block == block or (release.wide and wide)]
+        if acquires and seen:
+            self.machine.ordering.acquire(np.array([lane]), joined(*(release.known for release in seen)))
+        elif seen:
+            self._observed.setdefault(lane, []).extend(seen)
+
+    def _undecided(self, port: Port, lane: int, message: str) -> None:
+        where = (self.machine.geometry.locate(port.kind.location, lane, port.kind.role),)
+        hint = "Only a flag that one write sets, or a counter that every write must reach, is modelled."
+        self.machine.trace.report(Finding(Verdict.UNKNOWN, message, where, hint))
+
+    def _hand_out(self) -> bool:
+        requests, self._requests = self._requests, []
+        queues: dict[Cell, list[tuple[_Request, int]]] = {}
+        for request in requests:
+            for index, cell in cells(request.group, request.places):
+                queues.setdefault(cell, []).append((request, index))
+        for cell, queue in queues.items():
+            self._serve(cell, queue)
+        for request in requests:
+            request.update.assign(request.group, self.machine.domain.settle(Sym(np.array(request.results))))
+            self.machine.resume(request.group)
+        return True
+
+    def _serve(self, cell: Cell, queue: list[tuple[_Request, int]]) -> None:
+        """Only the last to come gets a definite result: the others' depend on an order that is not explored."""
+        machine, domain, plan, (region, position) = self.machine, self.machine.domain, self.machine.plan, cell
+        port = queue[0][0].update.port
+        operands = [[domain.settle(take(value, index)) for value in request.operands] for request, index in queue]
+        value = domain.settle(region.read(position, port.size))
+        alike = all(request.update.port.kind.atomic == port.kind.atomic for request, _ in queue)
+        concrete = all(type(item) is int for item in (value, *(item for own in operands for item in own)))
+        counting = alike and concrete and not port.format.is_float and operands.count(operands[0]) == len(queue)
+        if counting and len(queue) > 1:
+            turn = len(plan.candidates)
+            plan.candidates.append(len(queue))
+            queue.append(queue.pop(-1 - (plan.winners[turn] if turn < len(plan.winners) else 0)))
+        elif len(queue) > 1 and (not alike or port.kind.atomic.startswith(("exch", "cas", "inc", "dec"))):
+            self._undecided(port, queue[0][0].group.lanes.item(queue[0][1]), "these atomics do not commute")
+        self._rounds += 1
+        olds = []
+        for (request, index), own in zip(queue, operands, strict=True):
+            update, lane = request.update, request.group.lanes.item(index)
+            olds.append(value)
+            value = domain.settle(update.apply(value, *own))
+            kind = replace(update.port.kind, atomic=f"ticket {self._rounds}")
+            Port(machine, kind, "", port.format).log(request.group.over(np.array([lane])), Place(region, position))
+            if len(olds) == len(queue) and (counting or len(queue) == 1):
+                self._read(lane, self._history.get(cell, _History()), kind.scope == "gpu", update.acquires)
+            family = f"{port.kind.atomic} {own}" if counting else ""
+            self.wrote(lane, cell, kind.scope == "gpu", update.releases, family, continues=True)
+        region.write(position, port.size, value)
+        early = frozenset(port.format.encode(old) for old in olds[:-1]) if counting else None
+        ticket = domain.store.site(Site(Op.TICKET, port.format, port.format, port.kind.location, subject=early))
+        for request, index in queue:
+            request.results[index] = domain.store.emit(ticket)
+        if counting or len(queue) == 1:
+            queue[-1][0].results[queue[-1][1]] = domain.refs(olds[-1], port.format.bits)

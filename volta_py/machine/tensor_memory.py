@@ -1,0 +1,56 @@
+"""The tensor memory of each block: its columns, and the `tcgen05.mma` operations issued on it (ISA 9.7.16)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from volta_py.formats import U32
+from volta_py.machine.group import Group
+from volta_py.machine.regions import Region
+from volta_py.results import Finding, Location, Verdict
+
+if TYPE_CHECKING:
+    from volta_py.machine.scheduler import Machine
+
+LANES, COLUMNS = 128, 512
+
+
+@dataclass
+class BlockState:
+    agent: int  # Stands at n once n of the block's matrix operations are known to be done.
+    issued: int = 0
+    issuer: int | None = None
+    may_allocate: bool = True
+    columns: dict[int, tuple[int, Location]] = field(default_factory=dict)  # By first column: how many, and from where.
+
+
+class TensorMemory:
+    urgency = 9
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.region = Region(machine.domain, "tensor memory", "shared", LANES * COLUMNS * 4)
+        self.region.format, self.region.shape = U32, (LANES, COLUMNS)
+        self._blocks: dict[int, BlockState] = {}
+        machine.memory.add_block_memory(self.region, machine.wave_blocks)
+        machine.wave_ends.append(self._end_wave)
+
+    def wake(self) -> bool:
+        return False
+
+    def stuck(self) -> Iterator[tuple[Group, Location, str]]:
+        return iter(())
+
+    def state(self, lane: int) -> BlockState:
+        block = lane // self.machine.geometry.stride
+        if block not in self._blocks:
+            self._blocks[block] = BlockState(self.machine.ordering.new_agent())
+        return self._blocks[block]
+
+    def _end_wave(self) -> None:
+        for state in self._blocks.values():
+            for _, location in state.columns.values():
+                self.machine.trace.report(Finding(Verdict.UNDEFINED, "tensor memory is never deallocated", (location,)))
+        self._blocks = {}

@@ -1,0 +1,1 @@
+"""PTX text to a linked program of typed instructions in basic blocks."""

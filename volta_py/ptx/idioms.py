@@ -1,0 +1,201 @@
+"""Recognises shapes of control flow that the machine must treat as a whole: spin loops, and library branches."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+
+from volta_py.ptx.flow import region_until_join
+from volta_py.ptx.program import Block, Instruction, Program
+from volta_py.ptx.syntax import Number, Operand, Register, Symbol, Vector
+
+_PURE = frozenset(
+    "abs add and bfe bfi bfind brev clz copysign cos cvt cvta div ex2 fma lg2 lop3 mad max min mov mul neg not or popc "
+    "prmt rcp rem rsqrt selp set setp shf shl shr sin sqrt sub tanh testp xor nanosleep".split()
+)
+_POLLS = frozenset(("acquire", "relaxed", "volatile"))
+_LARGE_ANGLE = 0x47CE4780  # 105615, from which sinf and cosf reduce their argument by a table of 2/pi.
+_TWO_OVER_PI = bytes.fromhex("a2f9836e4e441529fc2757d1f534ddc0db6295993c439041")[::-1]
+
+
+def is_pure(instructions: Iterable[Instruction]) -> bool:
+    return all(instruction.opcode in _PURE for instruction in instructions)
+
+
+def is_strong_load(instruction: Instruction) -> bool:
+    return instruction.opcode == "ld" and not _POLLS.isdisjoint(instruction.modifiers)
+
+
+def leaves_loop(block: Block) -> bool:
+    """Whether a branch can leave its innermost loop, other than to fail."""
+    outside = [successor for successor in block.successors if block.loops[-1] not in successor.loops]
+    return any(not _fails(successor) for successor in outside)
+
+
+def _fails(block: Block) -> bool:
+    return any(i.opcode == "trap" or i.name == "call.extern" for i in block.instructions) and not block.successors
+
+
+def uses_atomic_results(program: Program) -> bool:
+    last = [(block.instructions[-1], block) for block in program.blocks if block.instructions]
+    return any(i.opcode == "atom" and not block.live_out.isdisjoint(i.writes) for i, block in last)
+
+
+def polling_loops(program: Program) -> dict[Block, Instruction | None]:
+    """By latch, the loops that would repeat for ever unless the one load in them, if any, reads something new."""
+    members: dict[Block, list[Block]] = {}
+    for block in program.blocks:
+        for header in block.loops:
+            members.setdefault(header, []).append(block)
+    found: dict[Block, Instruction | None] = {}
+    for header, blocks in members.items():
+        instructions = [instruction for block in blocks for instruction in block.instructions]
+        effects = [i for i in instructions if i.opcode not in _PURE and i.opcode not in ("fence", "membar")]
+        if len(effects) > 1 or not all(map(is_strong_load, effects)) or any(b.loops != header.loops for b in blocks):
+            continue
+        varying = {key for i in instructions for key in i.writes if key in header.live}
+        varying.update(key for i in instructions if _reads_clock(i) for key in i.writes)
+        for _ in instructions:
+            varying.update(key for i in instructions if not varying.isdisjoint(i.reads) for key in i.writes)
+        matters = {block.condition.key for block in blocks if block.condition}
+        matters.update(key for load in effects for key in load.reads)
+        matters.update(*(s.live for block in blocks for s in block.successors if header not in s.loops))
+        if varying.isdisjoint(matters):
+            found[blocks[-1]] = effects[0] if effects else None
+    return found
+
+
+def _reads_clock(instruction: Instruction) -> bool:
+    return any(getattr(operand, "text", "").startswith(("%clock", "%globaltimer")) for operand in instruction.operands)
+
+
+def only_retries(block: Block) -> bool:
+    """Whether a thread for which the wait that ends `block` fails does nothing but wait again, to the same end."""
+    wait = block.instructions[-1]
+    landing, _, settled = _follow(block.successors[0], dict.fromkeys(wait.writes, 1))
+    changed: set[int] = set(wait.writes)
+    waits, pending, seen = {block}, [(block.successors[0], dict.fromkeys(wait.writes, 0))], set()
+    while pending:
+        at, written, _ = _follow(*pending.pop())
+        changed |= written
+        if at in seen:
+            continue
+        seen.add(at)
+        again = at.instructions[-1] if at.instructions else None
+        if again and again.name.startswith(("mbarrier.try_wait", "mbarrier.test_wait")):
+            same = again.operands[1:3] == wait.operands[1:3] and ("parity" in again.name) == ("parity" in wait.name)
+            if not same or not is_pure(at.instructions[:-1]):
+                return False
+            if at is not block:
+                changed.update(key for instruction in at.instructions for key in instruction.writes)
+                other, written, values = _follow(at.successors[0], dict.fromkeys(again.writes, 1))
+                if other is not landing:
+                    return False
+                changed |= written
+                settled = {key: value for key, value in settled.items() if values.get(key) == value}
+            elif not set(landing.live | set(wait.reads)).isdisjoint(_carried(at)):
+                return False
+            if at not in waits:
+                waits.add(at)
+                pending.append((at.successors[0], dict.fromkeys(again.writes, 0)))
+        elif at is landing or not at.successors or not is_pure(at.instructions):
+            return False
+        else:
+            changed.update(key for instruction in at.instructions for key in instruction.writes)
+            pending += [(successor, {}) for successor in at.successors]
+    return changed.isdisjoint(wait.reads) and changed.isdisjoint(landing.live - settled.keys())
+
+
+def _carried(block: Block) -> set[int]:
+    """The registers that running a block twice leaves different from running it once."""
+    varying = {key for instruction in block.instructions for key in instruction.writes if key in block.live}
+    for instruction in block.instructions:
+        if not varying.isdisjoint(instruction.reads):
+            varying.update(instruction.writes)
+    return varying
+
+
+def _follow(block: Block, known: dict[int, int]) -> tuple[Block, set[int], dict[int, int]]:
+    """Run blocks that only test what is `known`. Returns the first other block, and what was written on the way."""
+    written: set[int] = set()
+    for _ in range(64):
+        values = dict(known)
+        if not is_pure(block.instructions) or not block.successors:
+            break
+        for instruction in block.instructions:
+            value = _constant_result(instruction, values)
+            for key in instruction.writes:
+                values.pop(key, None)
+            if value is not None:
+                values[instruction.writes[0]] = value
+        if block.condition is not None and block.condition.key not in values:
+            break
+        if block.condition is None and block.instructions:
+            break
+        written.update(key for instruction in block.instructions for key in instruction.writes)
+        known = values
+        block = block.successors[block.condition is not None and not values[block.condition.key]]
+    return block, written, known
+
+
+def _constant_result(instruction: Instruction, known: dict[int, int]) -> int | None:
+    """Only what compilers use to carry a wait's outcome, which is 0 or 1, to a branch."""
+
+    def value(operand: Operand) -> int | None:
+        if isinstance(operand, Number) and operand.value in (0, 1):
+            return int(operand.value)
+        return known.get(operand.key) if isinstance(operand, Register) else None
+
+    values = [v for operand in instruction.operands[1:] if (v := value(operand)) is not None]
+    if len(values) < len(instruction.operands) - 1 or len(instruction.writes) != 1 or "f32" in instruction.modifiers:
+        return None
+    match instruction.opcode, instruction.modifiers[:1], values:
+        case "mov" | "cvt", _, [a]:
+            return a
+        case "not", ("pred",), [a]:
+            return 1 - a
+        case "selp", _, [a, b, test]:
+            return a if test else b
+        case "and" | "xor", _, [a, b]:
+            return a & b if instruction.opcode == "and" else a ^ b
+        case "setp", ("eq" | "ne" as relation,), [a, b]:
+            return int(getattr(operator, relation)(a, b))
+    return None
+
+
+def is_library_branch(program: Program, block: Block) -> bool:
+    """Whether a branch only chooses between computations on floats, as those inside libdevice's functions do."""
+    region = region_until_join(program.blocks, block)
+    if region is None or any(inner.loops != block.loops for inner in region[0]):
+        return False
+    instructions = [instruction for inner in region[0] for instruction in inner.instructions]
+    return is_pure(instructions) and any({"f32", "f64"} & set(i.modifiers) for i in instructions)
+
+
+def large_angle_branches(program: Program) -> dict[Block, Block]:
+    """The branches at which sinf and cosf test for a large angle, each with the block that small angles go to."""
+    tables = {v for v in program.variables if isinstance(v.initialiser, Vector) and _bytes(v.initialiser) == _TWO_OVER_PI}
+    if not tables:
+        return {}
+    writers = {key: instruction for instruction in program.instructions() for key in instruction.writes}
+    found = {}
+    for block in program.blocks:
+        test, inverted = writers.get(block.condition.key) if block.condition else None, False
+        if test and test.name == "not.pred":
+            test, inverted = writers.get(test.reads[0]), True
+        if not test or test.name.replace(".ftz", "") not in ("setp.ltu.f32", "setp.ge.f32"):
+            continue
+        magnitude = writers.get(test.reads[0]) if test.reads else None
+        if getattr(test.operands[2], "value", None) != _LARGE_ANGLE or not magnitude or magnitude.opcode != "abs":
+            continue
+        small = block.successors[("ge" in test.modifiers) != inverted]
+        region = region_until_join(program.blocks, block)
+        instructions = [i for inner in region[0] for i in inner.instructions] if region else []
+        if instructions and all(i.opcode in (*_PURE, "ld") or i.name.startswith("st.local") for i in instructions):
+            found[block] = small
+    used = {operand.variable for i in program.instructions() for operand in i.operands if isinstance(operand, Symbol)}
+    return found if tables & used else {}
+
+
+def _bytes(initialiser: Vector) -> bytes:
+    return bytes(int(item.value) & 255 if isinstance(item, Number) else 0 for item in initialiser.items[:25])

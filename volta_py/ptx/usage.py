@@ -1,0 +1,140 @@
+"""Guesses from data flow what each kernel parameter is: a pointer to what, a float, or an integer that steers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from volta_py.formats import PTX_TYPES, SIGNED, UNSIGNED, Format
+from volta_py.ptx.program import Instruction, Program, registers_in
+from volta_py.ptx.syntax import Address, Symbol, Variable, Vector
+from volta_py.terms.walk import postorder
+
+_COPIES = ("mov", "selp", "shfl", "prmt", "movmatrix")
+_MEMORY = ("ld", "ldu", "st", "atom", "red", "cp", "wmma", "ldmatrix", "stmatrix")
+_NEUTRAL = (*_COPIES, "ld", "ldu", "st", "cvta", "cp", "ldmatrix", "stmatrix")
+_SHARED = -1  # All of shared and local memory, as one more register that values are copied through.
+
+
+@dataclass(frozen=True)
+class Usage:
+    format: Format  # Of the elements, for a pointer.
+    is_pointer: bool = False
+    read: bool = False
+    written: bool = False
+    steers: bool = False  # An integer that reaches a branch or an address.
+    typed: bool = True  # Whether any instruction says what the bits are.
+
+
+def _types(instruction: Instruction) -> list[Format]:
+    return [PTX_TYPES[name][0] for name in instruction.modifiers if name in PTX_TYPES]
+
+
+def _addresses(instruction: Instruction) -> list[int]:
+    return [key for operand in instruction.operands if type(operand) is Address for key in registers_in(operand)]
+
+
+def _data(instruction: Instruction) -> list[int]:
+    return list(registers_in(Vector(tuple(o for o in instruction.operands if type(o) is not Address))))
+
+
+class _Flow:
+    """Flow-insensitive: compilers give almost every value a register of its own."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.readers: dict[int, list[Instruction]] = defaultdict(list)
+        self.copies: dict[int, set[int]] = defaultdict(set)
+        self.votes: dict[int, list[Format]] = defaultdict(list)
+        self.loads: dict[Variable, list[int]] = defaultdict(list)
+        for instruction in program.instructions():
+            for key in instruction.reads:
+                self.readers[key].append(instruction)
+            self._note(instruction)
+
+    def _note(self, instruction: Instruction) -> None:
+        opcode, types, operands = instruction.opcode, _types(instruction), instruction.operands
+        same: list[int] = []
+        if opcode in _COPIES:
+            moved = Vector(operands[: 2 if opcode == "shfl" else 3])
+            same = [key for key in registers_in(moved) if self.program.widths[key] > 1]
+        elif opcode in _MEMORY and any(m.startswith(("shared", "local")) for m in instruction.modifiers):
+            same = [_SHARED, *_data(instruction)] if opcode != "cp" else []
+        for key in same[1:]:
+            self.copies[key].add(same[0])
+            self.copies[same[0]].add(key)
+        if opcode == "ld" and isinstance(operands[-1], Address) and isinstance(at := operands[-1].items[0], Symbol):
+            self.loads[at.variable] += instruction.writes
+        for position, operand in enumerate(operands):
+            if types and type(operand) is not Address:
+                fmt = types[min(position, len(types) - 1)]
+                if fmt.is_float or opcode not in _NEUTRAL:
+                    for key in registers_in(operand):
+                        self.votes[key].append(fmt)
+
+    def reach(self, keys: Iterable[int], through: Callable[[Instruction, int], bool]) -> set[int]:
+        return set(postorder(keys, lambda key: [w for i in self.readers[key] if through(i, key) for w in i.writes]))
+
+    def format(self, keys: Iterable[int], bits: int) -> Format | None:
+        """The type in which the nearest instruction treats these bits, preferring floats."""
+        ring = list(keys)
+        seen = set(ring)
+        while ring:
+            votes = [fmt for key in ring for fmt in self.votes[key] if fmt.bits <= bits or not fmt.is_float]
+            if votes:
+                best = max(votes, key=lambda fmt: (fmt.is_float, fmt.signed, votes.count(fmt)))
+                return best if best.is_float else (SIGNED if best.signed else UNSIGNED)[bits]
+            ring = list({other for key in ring for other in self.copies[key]} - seen)
+            seen.update(ring)
+        return None
+
+
+def _carries_pointer(instruction: Instruction, key: int) -> bool:
+    if instruction.opcode in ("mad", "sub"):
+        return key in registers_in(instruction.operands[-1 if instruction.opcode == "mad" else 1])
+    return instruction.opcode in ("add", "mov", "cvta", "selp", "or", "and")
+
+
+def parameter_format(program: Program, parameter: Variable) -> Format:
+    """The type that a number is rounded to. Newer compilers declare floats as untyped bits, so their use decides."""
+    declared = PTX_TYPES[parameter.type][0]
+    if parameter.type[0] != "b":
+        return declared
+    flow = _Flow(program)
+    used = flow.format(flow.loads[parameter], declared.bits)
+    return used if used and used.bits == declared.bits else declared
+
+
+def usages(program: Program) -> list[Usage]:
+    flow = _Flow(program)
+    conditions = {block.condition.key for block in program.blocks if block.condition}
+    result = []
+    for parameter in program.kernel.parameters:
+        declared, loaded = PTX_TYPES[parameter.type][0], flow.loads[parameter]
+        pointers = flow.reach(loaded, _carries_pointer) if declared.bits == 64 and not declared.is_float else set()
+        uses = [(i, key) for key in sorted(pointers) for i in flow.readers[key]]
+        accesses = [i for i, key in uses if i.opcode in _MEMORY and key in _addresses(i)]
+        scaled = any(i.opcode in ("mul", "shl", "div", "rem") for i, _ in uses)
+        converted = any(i.opcode == "cvta" for key in loaded for i in flow.readers[key])
+        if "ptr" in parameter.qualifiers or converted or (accesses and not scaled):
+            result.append(_pointer(flow, accesses))
+            continue
+        bits = 8 * parameter.size if parameter.size in (1, 2, 4, 8) else declared.bits
+        used = flow.format(loaded, bits)
+        fmt = declared if declared.is_float else used if used and used.bits == bits else SIGNED[bits]
+        derived = flow.reach(loaded, lambda i, _: i.opcode not in _MEMORY and not any(t.is_float for t in _types(i)))
+        addressing = any(key in _addresses(i) for key in derived for i in flow.readers[key])
+        steers = not fmt.is_float and (addressing or not conditions.isdisjoint(derived))
+        result.append(Usage(fmt, steers=steers, typed=bool(loaded)))
+    return result
+
+
+def _pointer(flow: _Flow, accesses: list[Instruction]) -> Usage:
+    bits = min([fmt.bits for i in accesses for fmt in _types(i)], default=32)
+    keys = [key for i in accesses for key in ([_SHARED] if i.opcode == "cp" else _data(i))]
+    declared = [fmt for i in accesses for fmt in _types(i) if fmt.is_float or (fmt.signed and fmt.bits < 32)]
+    fmt = declared[0] if declared else flow.format(keys, bits)
+    stores = [i for i in accesses if i.opcode == "st" or i.name.startswith(("wmma.store", "cp.async.bulk.global"))]
+    written = bool(stores) or any(i.opcode in ("atom", "red") for i in accesses)
+    return Usage(fmt or SIGNED[bits], True, len(stores) < len(accesses), written, typed=fmt is not None)

@@ -1,0 +1,117 @@
+"""Verdicts, findings and errors as plain data."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any
+
+SCHEMA = 1
+
+
+class VoltaError(Exception):
+    """Bad input. The message says where it is and what to change."""
+
+
+class PtxError(VoltaError):
+    """A PTX file that cannot be read."""
+
+
+class CaseError(VoltaError):
+    """A case file, flag or launch that makes no sense."""
+
+
+class Verdict(StrEnum):
+    """Declared in order of precedence: the verdict of a run is the first kind among its findings."""
+
+    OUT_OF_BOUNDS = "out-of-bounds"
+    UNDEFINED = "undefined"
+    RACE = "race"
+    DEADLOCK = "deadlock"
+    UNINITIALIZED = "uninitialized"
+    NOT_EQUIVALENT = "not-equivalent"
+    UNSUPPORTED = "unsupported"
+    UNKNOWN = "unknown"
+    EQUIVALENT = "equivalent"
+    SAFE = "safe"
+
+    @property
+    def exit_status(self) -> int:
+        if self in (Verdict.EQUIVALENT, Verdict.SAFE):
+            return 0
+        return 3 if self in (Verdict.UNSUPPORTED, Verdict.UNKNOWN) else 1
+
+
+@dataclass(frozen=True)
+class Location:
+    """A PTX line, with the thread that ran it and the source line behind it where they are known."""
+
+    file: str
+    line: int
+    text: str = ""
+    role: str = ""
+    block: tuple[int, int, int] | None = None
+    thread: tuple[int, int, int] | None = None
+    source_file: str | None = None
+    source_line: int | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One defect, or one reason why there is no proof. `count` is how many like it were grouped into it."""
+
+    kind: Verdict
+    message: str
+    locations: tuple[Location, ...] = ()
+    hint: str = ""
+    side: str = ""
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    """Inputs on which one output element differs. `ref` or `opt` is None when that side leaves it unwritten.
+
+    `inputs` maps elements such as `x[3, 1]` to values. Any element not listed holds its tensor's entry in `defaults`.
+    """
+
+    tensor: str
+    index: tuple[int, ...]
+    ref: float | str | None
+    opt: float | str | None
+    inputs: dict[str, float] = field(default_factory=dict)
+    defaults: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the verdict covers. Blocks are summed over the launches of both sides."""
+
+    blocks_checked: int = 0
+    blocks_total: int = 0
+    elements_checked: int = 0
+
+
+@dataclass(frozen=True)
+class Result:
+    verdict: Verdict
+    summary: str
+    scope: Scope
+    assumptions: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    counterexample: Counterexample | None = None
+    notes: tuple[str, ...] = ()
+    inferred: tuple[str, ...] = ()
+    seconds: float = 0.0
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict.exit_status == 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema": SCHEMA, **asdict(self)}
+
+    def to_json(self) -> str:
+        """The JSON text that `--json` prints."""
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)

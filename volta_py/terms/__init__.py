@@ -1,0 +1,1 @@
+"""The expression store: all that the machine and the prover share."""

@@ -1,0 +1,182 @@
+"""Terms as rows (site, a, b, c) in flat arrays, appended a vector at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import Any
+
+import numpy as np
+
+from volta_py.formats import U64, Format
+from volta_py.limits import OutOfBudget
+from volta_py.results import Location
+from volta_py.terms import refs as r
+from volta_py.terms.refs import Array, Lanes
+
+MAX_ROWS = 1 << 28
+
+
+class Op(IntEnum):
+    """What a row computes from its operands a, b and c."""
+
+    # Floats.
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    FMA = auto()
+    DIV = auto()
+    NEG = auto()
+    ABS = auto()
+    MIN = auto()
+    MAX = auto()
+    COPYSIGN = auto()  # b with the sign of a.
+    SAT = auto()
+    CALL = auto()  # The function named by the site's mode: sqrt, ex2, sin and so on.
+    ROUND = auto()  # A change of precision.
+    INTEGRAL = auto()  # Rounding to a whole number.
+    COMPARE = auto()
+    TO_INT = auto()
+    FROM_INT = auto()
+    DOT = auto()  # c plus the dot product of the operand lists that start at a and b. Also for integers.
+    # Integers.
+    IADD = auto()
+    ISUB = auto()
+    IMUL = auto()
+    IMULHI = auto()
+    IDIV = auto()
+    IREM = auto()
+    IMIN = auto()
+    IMAX = auto()
+    SHL = auto()
+    SHR = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    ICOMPARE = auto()
+    EXTEND = auto()  # To a wider integer, by the sign of the source format.
+    POPC = auto()
+    CLZ = auto()
+    BREV = auto()
+    # Any bits.
+    JOIN = auto()  # a is the low half, b the high one.
+    SELECT = auto()  # b where a holds, else c.
+    STORE = auto()  # A select made by a store of b under guard a, over the old contents c.
+    GATHER = auto()  # The element of the site's input at byte offset a.
+    TICKET = auto()  # One of the site's values, depending on the schedule.
+    FRAGMENT = auto()  # a, as element b of a `wmma` fragment, whose layout the ISA leaves open.
+    UNMODELLED = auto()  # A value that is harmless unless it is used. The mode says what it is.
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """What the rows of one instruction share. `source` is the format of the operands, `result` that of the row."""
+
+    op: Op
+    result: Format
+    source: Format
+    location: Location | None = None
+    mode: str = ""  # The rounding mode, comparison or function.
+    flags: frozenset[str] = frozenset()  # The instruction's modifiers, for what they say of precision.
+    subject: Any = None  # DOT: its length and b's format. GATHER: the input. TICKET: the values.
+
+
+class Store:
+    def __init__(self) -> None:
+        self.sites: list[Site] = []
+        self.wide: list[int] = []
+        self.origins: list[str] = []  # What each UNWRITTEN ref was read from, by the top bits of its index.
+        self.count = 0
+        self.listed = 0
+        self.lists: Array = np.empty(1 << 12, np.int64)
+        self._wide_index: dict[int, int] = {}
+        self._bases: list[int] = []
+        self._capacity = 0
+        self.columns: list[Array] = [np.empty(0, dtype) for dtype in (np.int32, np.int64, np.int64, np.int64)]
+        self._grow(1 << 12)
+
+    def site(self, site: Site) -> int:
+        self.sites.append(site)
+        self._bases.append(r.make(r.ROW, site.result))
+        return len(self.sites) - 1
+
+    def emit(self, site: int, a: Lanes = 0, b: Lanes = 0, c: Lanes = 0) -> Lanes:
+        """Append one row for each lane, or a single one if all the operands are shared. Returns their refs."""
+        start = self.count
+        if type(a) is int and type(b) is int and type(c) is int:
+            if start == self._capacity:
+                self._grow(start + 1)
+            self._site[start], self._a[start], self._b[start], self._c[start] = site, a, b, c
+            self.count = start + 1
+            return self._bases[site] + start
+        end = start + len(a if type(a) is not int else b if type(b) is not int else c)
+        if end > self._capacity:
+            self._grow(end)
+        sites, first, second, third = self.columns
+        sites[start:end] = site
+        first[start:end] = a
+        second[start:end] = b
+        third[start:end] = c
+        self.count = end
+        base = self._bases[site]
+        return np.arange(base + start, base + end)
+
+    def row(self, ref: int) -> tuple[Site, int, int, int]:
+        index = ref & r.INDEX
+        return self.sites[self._site[index]], self._a[index], self._b[index], self._c[index]
+
+    def operands(self, ref: int) -> list[int]:
+        """The terms that a row is made from."""
+        site, a, b, c = self.row(ref)
+        if site.op is Op.DOT:
+            length = site.subject[0]
+            return [c, *self.lists[a : a + length].tolist(), *self.lists[b : b + length].tolist()]
+        return [a, b, c]
+
+    def append_list(self, refs: Array) -> int:
+        """Keep operand lists for DOT rows. Returns where they start."""
+        start, self.listed = self.listed, self.listed + refs.size
+        if self.listed > len(self.lists):
+            self.lists = _enlarged(self.lists, start, 2 * self.listed)
+        self.lists[start : self.listed] = refs.ravel()
+        return start
+
+    def constant(self, value: int) -> int:
+        """The ref of any 64-bit pattern."""
+        if 0 <= value < r.LIMIT:
+            return value
+        value &= (1 << 64) - 1
+        if value not in self._wide_index:
+            self._wide_index[value] = len(self.wide)
+            self.wide.append(value)
+        return r.make(r.WIDE, U64) + self._wide_index[value]
+
+    def bits(self, ref: int) -> int | None:
+        """The unsigned bits of a constant, or None for any other ref."""
+        if ref < r.LIMIT:
+            return ref
+        return self.wide[ref & r.INDEX] if ref & r.KIND == r.WIDE else None
+
+    def unwritten(self, origin: str) -> int:
+        """A ref for values that come from `origin` before anything is written there."""
+        self.origins.append(origin)
+        return r.UNWRITTEN + len(self.origins) - 1
+
+    def _grow(self, needed: int) -> None:
+        if needed > MAX_ROWS:
+            raise OutOfBudget(
+                f"the kernel performs more than {MAX_ROWS:,} operations on data",
+                "Use smaller sizes, or check fewer blocks with `blocks` in the case file.",
+            )
+        # Pages that are never touched cost nothing, so a large step only saves copying.
+        self._capacity = min(max(needed, 4 * self._capacity), MAX_ROWS)
+        self._site = self._a = self._b = self._c = memoryview(b"")
+        for index in range(4):
+            self.columns[index] = _enlarged(self.columns[index], self.count, self._capacity)
+        self._site, self._a, self._b, self._c = (column.data for column in self.columns)
+
+
+def _enlarged(array: Array, used: int, capacity: int) -> Array:
+    larger = np.empty(capacity, array.dtype)
+    larger[:used] = array[:used]
+    return larger

@@ -1,0 +1,72 @@
+"""What running one side leaves for the prover: its outputs, and the obligations that depend on data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from volta_py.results import Finding
+from volta_py.terms.known import Known
+from volta_py.terms.refs import Array
+from volta_py.terms.store import Store
+
+
+@dataclass
+class Obligation:
+    """A claim for each of several cases, each under its guard. `describe(i)` is the finding if case i fails."""
+
+    guards: Array
+    describe: Callable[[int], Finding]
+
+
+class Unreachable(Obligation):
+    """No input satisfies the guard."""
+
+
+@dataclass
+class Written(Obligation):
+    """The value does not depend on anything unwritten."""
+
+    values: Array
+
+
+@dataclass
+class Agree(Obligation):
+    """Two unordered writes of `size` bytes store the same value. `note` is reported if they do."""
+
+    first: Array
+    second: Array
+    size: int
+    note: str
+
+
+@dataclass
+class Contents:
+    """The elements of a tensor that were written, by flat index in ascending order."""
+
+    indices: Array
+    refs: Array
+    blank: int | None  # The ref that this tensor's unwritten elements hold, if it starts unwritten.
+
+
+@dataclass
+class Trace:
+    store: Store
+    known: Known
+    outputs: dict[str, Contents] = field(default_factory=dict)
+    obligations: list[Obligation] = field(default_factory=list)
+    assumptions: dict[str, None] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)
+    complete: bool = True  # Whether every thread ran to its end.
+    _findings: dict[object, Finding] = field(default_factory=dict)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._findings.values())
+
+    def report(self, finding: Finding) -> None:
+        """Record a finding, grouped with any earlier one of its kind at the same instructions."""
+        places = frozenset((location.file, location.line) for location in finding.locations)
+        key = finding.kind, places or finding.message
+        earlier = self._findings.get(key)
+        self._findings[key] = replace(earlier, count=earlier.count + finding.count) if earlier else finding
