@@ -32,10 +32,10 @@ class OutOfBudget(Undecided):
 class Deadline:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._end = time.monotonic() + seconds
+        self.start = time.monotonic()
 
     def remaining(self) -> float:
-        return self._end - time.monotonic()
+        return self.start + self.seconds - time.monotonic()
 
     def check(self, activity: str, *locations: Location) -> None:
         if self.remaining() <= 0:

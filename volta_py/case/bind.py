@@ -185,7 +185,9 @@ class Binder:
         elif isinstance(item, str) and item.isidentifier() and item not in ("inf", "nan"):
             raise fields.unknown("tensor or scalar", item, [*self.buffers, *self.scalars])
         elif fmt is None:
-            raise CaseError(f'this number needs a type: write {{ dtype = "s32", value = {item!r} }}, with its own dtype')
+            raise CaseError(
+                f'this number needs a type: write {{ dtype = "s32", value = {item!r} }}, with its own dtype'
+            )
         else:
             value = fields.bits(item, fmt)
         return [Field(0, fmt.size, value)], fmt.size, fmt.size

@@ -68,7 +68,9 @@ def reduce_into(port: Port, group: Group, place: Place, apply: Function, operand
         for turn in turns(at):
             old = region.read(at[turn], fmt.size)
             new = apply(old, *(take(value, turn) for value in own))
-            region.write(at[turn], fmt.size, domain.select(take(guard, turn), new, old, fmt.bits, port.kind.location, Op.STORE))
+            region.write(
+                at[turn], fmt.size, domain.select(take(guard, turn), new, old, fmt.bits, port.kind.location, Op.STORE)
+            )
     return results
 
 
@@ -99,7 +101,9 @@ def atomic(ins: Decoded) -> Step:
         operand = domain.settle(values[0][0])
         if name in ("inc", "dec"):
             if type(operand) is not int:
-                raise Undecided("atomic `inc` and `dec` with differing limits do not commute", "Use `add`.", ins.location)
+                raise Undecided(
+                    "atomic `inc` and `dec` with differing limits do not commute", "Use `add`.", ins.location
+                )
             own = Port(machine, replace(kind, atomic=f"{kind.atomic} {operand}"), ins.space, fmt)
         places = own.places(group, machine.concrete(group, group.regs[base], ins.location, "an address"), offset)
         for place in places:

@@ -52,7 +52,9 @@ def _linear(ins: Decoded, shared: Operand, memory: Operand, length: Operand) -> 
     def plan(group: Group) -> _Transfer:
         count = take(size(group), 0)
         if count % _CHUNK or count > 1 << 20:
-            raise ins.machine.undefined(group.lanes, ins.location, f"a bulk copy of {count} bytes: not a multiple of 16")
+            raise ins.machine.undefined(
+                group.lanes, ins.location, f"a bulk copy of {count} bytes: not a multiple of 16"
+            )
         near, far = (_scalar(ins, group, key) + offset + np.arange(0, count, _CHUNK) for key, offset in ends)
         return _Transfer(near, near[:0], far, ins.format if ins.types else U32)
 
@@ -119,7 +121,9 @@ def copy(ins: Decoded) -> Step:
         fmt = transfer.format if reduction else UNSIGNED[min(transfer.format.bits, 32)]
         source, target = (transfer.addresses, transfer.shared) if loads else (transfer.shared, transfer.addresses)
         kind = Kind(ins.location, True, family(reduction, fmt), "gpu", proxy=True, wait=wait) if reduction else writing
-        load, store = (Port(machine, *port, fmt, _CHUNK // fmt.size) for port in ((reading, spaces[1]), (kind, spaces[0])))
+        load, store = (
+            Port(machine, *port, fmt, _CHUNK // fmt.size) for port in ((reading, spaces[1]), (kind, spaces[0]))
+        )
         if len(source):
             chunks = group.over(spread(group.lanes.item(0), len(source)))
             values = load.load(chunks, source, 0, accesses)

@@ -25,7 +25,9 @@ def call(ins: Decoded) -> Step:
     results, callee, arguments = ins.operands(3)
     assert isinstance(results, Vector) and isinstance(callee, Name) and isinstance(arguments, Vector)
     if not ins.has("extern"):
-        raise NotModelled(f"{ins.instruction.modifiers[0]} calls are not modelled", "Call the function directly, in a loop.")
+        raise NotModelled(
+            f"{ins.instruction.modifiers[0]} calls are not modelled", "Call the function directly, in a loop."
+        )
     if callee.text == "__assertfail":
         return trap(ins, "an assertion fails")
     shape = callee.text, len(results.items), len(arguments.items)

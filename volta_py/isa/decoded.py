@@ -159,7 +159,9 @@ class Decoded:
 
         def step(group: Group) -> None:
             regs = group.regs
-            columns = [domain.split(read(regs), f.bits * count, f.bits) for read, f in zip(readers, sources, strict=True)]
+            columns = [
+                domain.split(read(regs), f.bits * count, f.bits) for read, f in zip(readers, sources, strict=True)
+            ]
             write(regs, domain.join([function(*row) for row in zip(*columns, strict=True)], result.bits))
 
         return step
@@ -206,7 +208,7 @@ class Decoded:
 
     def _address_of(self, symbol: s.Symbol, fmt: Format) -> int:
         region = self.machine.memory.variables.get(symbol.variable)
-        if region is None or (fmt.bits < 64 and region.space != "shared"):
+        if region is None or (fmt.bits < 64 and region.space not in ("shared", "param")):
             raise NotModelled(f"this use of `{symbol.variable.name}` is not modelled")
         return region.base + symbol.offset - GENERIC_SHARED * (region.space == "shared")
 

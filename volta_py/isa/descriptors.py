@@ -24,9 +24,13 @@ class SharedMatrix:
 
     def __init__(self, ins: Decoded, fmt: Format, wait: str) -> None:
         self.ins, self.format = ins, fmt
-        self.port = Port(ins.machine, Kind(ins.location, False, proxy=True, wait=wait), "shared", fmt, _CHUNK // fmt.size)
+        self.port = Port(
+            ins.machine, Kind(ins.location, False, proxy=True, wait=wait), "shared", fmt, _CHUNK // fmt.size
+        )
 
-    def read(self, issuer: Group, descriptor: int, lines: range, depth: int, transposed: bool) -> tuple[Array, list[Access]]:
+    def read(
+        self, issuer: Group, descriptor: int, lines: range, depth: int, transposed: bool
+    ) -> tuple[Array, list[Access]]:
         """Rows `lines` of A, or those columns of B, each `depth` long. `issuer` is one lane."""
         machine, size, step = self.ins.machine, self.format.size, self.port.count
         start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))

@@ -20,7 +20,9 @@ def like(fmt: Format, bits: int) -> Format:
 def saturate(ins: Decoded, source: Format, target: Format) -> Function:
     """Clamp an integer to the range of `target`, and give it that width."""
     least, most = ins.integer(Op.IMIN, source), ins.integer(Op.IMAX, source)
-    low, high = (wrap(int(x), source.bits) for x in (max(target.lowest, source.lowest), min(target.highest, source.highest)))
+    low, high = (
+        wrap(int(x), source.bits) for x in (max(target.lowest, source.lowest), min(target.highest, source.highest))
+    )
     resize = ins.domain.resize(source, target.bits, ins.location)
     return lambda a: resize(least(most(a, low), high))
 

@@ -126,4 +126,6 @@ def whole_warp(
 def fragment(ins: Decoded, operand: Operand, fmt: Format, count: int) -> list[tuple[Operand | int, Format]]:
     """The registers of a fragment of `count` elements in each lane, as sources."""
     bits = register_bits(fmt)
-    return [(item, fmt if fmt.bits == bits else UNSIGNED[bits]) for item in ins.items(operand, count * fmt.bits // bits)]
+    return [
+        (item, fmt if fmt.bits == bits else UNSIGNED[bits]) for item in ins.items(operand, count * fmt.bits // bits)
+    ]

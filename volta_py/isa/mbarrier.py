@@ -23,7 +23,9 @@ from volta_py.terms.refs import Array, spread
 _COMMON = SHARED + " cta cluster relaxed"
 
 
-def _addressed(ins: Decoded, operand: Operand, kind: Kind, space: str) -> Callable[[Group], tuple[Port, Group, Value, int]]:
+def _addressed(
+    ins: Decoded, operand: Operand, kind: Kind, space: str
+) -> Callable[[Group], tuple[Port, Group, Value, int]]:
     port, (base, offset) = Port(ins.machine, kind, space, U64), ins.address(operand)
     use = "an mbarrier's address"
     return lambda group: (port, group, ins.machine.known(group, group.regs[base], ins.location, use), offset)
@@ -58,7 +60,9 @@ def arrive(ins: Decoded) -> Step:
             if ins.has("expect_tx"):
                 barriers.expect(barrier, lanes, int(counts.sum()), ins.location, arrives=True)
                 counts = np.ones_like(counts)
-            states[pick] = barriers.arrive(barrier, lanes, counts, ins.location, not ins.has("relaxed"), ins.has("arrive_drop"))
+            states[pick] = barriers.arrive(
+                barrier, lanes, counts, ins.location, not ins.has("relaxed"), ins.has("arrive_drop")
+            )
             if ins.has("noComplete") and barrier.phase > before:
                 raise ins.machine.undefined(lanes, ins.location, "a `.noComplete` arrival completes its phase")
         write(group.regs, states)

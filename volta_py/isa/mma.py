@@ -43,7 +43,9 @@ def multiply(ins: Decoded) -> Step:
             for part, fmt in zip(parts, (left, right, addend), strict=True)
         )
         c = c if addend is result else convert(Sym(c.ravel())).refs.reshape(c.shape)
-        d = product(matrices.matrix(a, layouts[0]), matrices.matrix(b, layouts[1]), c, matrices.accumulator_layout(m, n))
+        d = product(
+            matrices.matrix(a, layouts[0]), matrices.matrix(b, layouts[1]), c, matrices.accumulator_layout(m, n)
+        )
         return matrices.registers(ins, d, result)
 
     held = UNSIGNED[matrices.register_bits(result)]

@@ -54,7 +54,9 @@ def is_in_space(ins: Decoded) -> Step:
     return step
 
 
-@instruction("createpolicy", "b64", "fractional range L2::evict_first L2::evict_last L2::evict_normal L2::evict_unchanged")
+@instruction(
+    "createpolicy", "b64", "fractional range L2::evict_first L2::evict_last L2::evict_normal L2::evict_unchanged"
+)
 def cache_policy(ins: Decoded) -> Step:
     write = ins.writer(ins.operands(1, 4)[0], U64)
     return lambda group: write(group.regs, ins.unmodelled("a cache policy", U64))

@@ -70,7 +70,9 @@ def _when_alone(ins: Decoded, step: Step) -> Step:
     return lambda group: step(group) if machine.alone(group) else machine.park(group, step, ins.location)
 
 
-@instruction("bar.sync bar.arrive bar.red barrier.sync barrier.arrive barrier.red", "", "cta aligned popc and or u32 pred")
+@instruction(
+    "bar.sync bar.arrive bar.red barrier.sync barrier.arrive barrier.red", "", "cta aligned popc and or u32 pred"
+)
 def block_barrier(ins: Decoded) -> Step:
     reduces, barriers = ins.has("red"), ins.machine.mechanism(Barriers)
     operands = list(ins.operands(1 + 2 * reduces + ins.has("arrive"), 2 + 2 * reduces))
@@ -123,7 +125,9 @@ def shuffle(ins: Decoded) -> Step:
         step, limits = (ins.machine.known(group, value, ins.location, "a shuffle's lane") for value in inputs[1:])
         lane, step, segment = group.lanes % WARP, step & 31, limits >> 8 & 31
         last = lane & segment | limits & 31 & ~segment
-        source = {"up": lane - step, "down": lane + step, "bfly": lane ^ step}.get(mode, lane & segment | step & ~segment)
+        source = {"up": lane - step, "down": lane + step, "bfly": lane ^ step}.get(
+            mode, lane & segment | step & ~segment
+        )
         valid = source >= last if mode == "up" else source <= last
         index, present = _partners(group.lanes, masks, np.where(valid, source, lane))
         value = take(inputs[0], index)
@@ -173,7 +177,9 @@ def match(ins: Decoded) -> Step:
 def reduce_warp(ins: Decoded) -> Step:
     target, a, mask = ins.operands(3)
     name = ins.choice("min max" if ins.format.is_float else "add min max and or xor")
-    combine = ins.real(Op[name.upper()]) if ins.format.is_float else ins.integer(LOGIC.get(name) or Op["I" + name.upper()])
+    combine = (
+        ins.real(Op[name.upper()]) if ins.format.is_float else ins.integer(LOGIC.get(name) or Op["I" + name.upper()])
+    )
 
     def compute(group: Group, masks: Lanes, inputs: list[Value]) -> list[Value]:
         # One lane of each team computes, and the others copy its result.

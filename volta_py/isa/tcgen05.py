@@ -141,12 +141,17 @@ def multiply(ins: Decoded) -> Step:
     port = Port(machine, Kind(ins.location, True, "tcgen05.mma", "cta", wait=_WAIT), "", U32)
 
     def issue(group: Group) -> None:
-        lane, (a_descriptor, b_descriptor, fields, accumulates) = group.lanes.item(0), (take(r(group), 0) for r in readers)
+        lane, (a_descriptor, b_descriptor, fields, accumulates) = (
+            group.lanes.item(0),
+            (take(r(group), 0) for r in readers),
+        )
         result, state = {1: F32, 2: S32}.get(fields >> 4 & 3), memory.state(lane)
         left, right = formats.get(fields >> 7 & 7), formats.get(fields >> 10 & 7)
         m, n = (fields >> 24 & 31) << 4, (fields >> 17 & 63) << 3
         if fields & _UNMODELLED_FIELDS or not (result and left and right) or m not in (64, 128) or not n:
-            raise Unsupported(f"the instruction descriptor {fields:#x} is not modelled", "Use dense operands.", ins.location)
+            raise Unsupported(
+                f"the instruction descriptor {fields:#x} is not modelled", "Use dense operands.", ins.location
+            )
         if state.issuer not in (None, lane):
             raise Unsupported("several threads of one block issue `tcgen05.mma`", "Elect one.", ins.location)
         state.issuer, state.issued, depth = lane, state.issued + 1, 256 // left.bits

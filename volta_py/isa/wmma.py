@@ -113,7 +113,9 @@ def move_fragment(ins: Decoded) -> Step:
         )
         start, stride = start + offset, stride * fmt.size
         if (start != start[:, :1]).any() or (stride != stride[:, :1]).any():
-            raise machine.undefined(lanes, ins.location, "the lanes of a warp give `wmma` different addresses or strides")
+            raise machine.undefined(
+                lanes, ins.location, "the lanes of a warp give `wmma` different addresses or strides"
+            )
         if ((start | stride) % 16).any():
             raise machine.undefined(lanes, ins.location, "the rows of a `wmma` matrix are not aligned to 16 bytes")
         if ((start | stride) % (fragment.count * fmt.size)).any():

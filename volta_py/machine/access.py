@@ -178,6 +178,8 @@ class Port:
         if region.on_first_access:
             region.on_first_access(self.format)
             region.on_first_access = None
+        if self.kind.write and region.space == "global":
+            self.machine.trace.stores[region.name] = self.kind.location
         if not region.tracked and region.space == "global":
             if self.kind.write:
                 self.machine.track(region)
@@ -188,7 +190,11 @@ class Port:
     def _faults(self, region: Region | None, offsets: Array) -> Iterator[tuple[Array, Verdict, Callable[[int], str]]]:
         verb, everywhere = self.kind.role, np.ones(len(offsets), bool)
         if region is None:
-            yield everywhere, Verdict.OUT_OF_BOUNDS, lambda at: f"a {verb} at {at:#x}, which is in no tensor or variable"
+            yield (
+                everywhere,
+                Verdict.OUT_OF_BOUNDS,
+                lambda at: f"a {verb} at {at:#x}, which is in no tensor or variable",
+            )
             return
         if self.space not in ("", region.space):
             yield everywhere, Verdict.OUT_OF_BOUNDS, lambda _: f"a {self.space} {verb} with a pointer to {region.label}"

@@ -95,7 +95,9 @@ class Barriers:
             for arrival in arrivals:
                 yield arrival.group, arrival.site.location, f"barrier {arrival.name} needs the rest of the warp"
         for (block, name), phase in self._phases.items():
-            reason = f"barrier {name} has {phase.warps * WARP} of {phase.count or self._live_warps(block) * WARP} threads"
+            reason = (
+                f"barrier {name} has {phase.warps * WARP} of {phase.count or self._live_warps(block) * WARP} threads"
+            )
             for arrival in phase.arrivals:
                 if arrival.site.waits:
                     yield arrival.group, arrival.site.location, reason

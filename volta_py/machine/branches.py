@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from volta_py.machine.scheduler import Machine
 
 MAX_DATA_ITERATIONS = 1024
-LARGE_ANGLES = "the arguments of sinf and cosf are below 105615 in magnitude: their large-angle reduction is not checked"
+LARGE_ANGLES = (
+    "the arguments of sinf and cosf are below 105615 in magnitude: their large-angle reduction is not checked"
+)
 
 
 class Branches:

@@ -74,7 +74,9 @@ class Mbarriers:
                 raise self.machine.undefined(group.lanes[pick], port.kind.location, message)
             yield self._objects[key], pick
 
-    def arrive(self, barrier: Mbarrier, lanes: Array, counts: Array, at: Location, releases: bool, drops: bool) -> Array:
+    def arrive(
+        self, barrier: Mbarrier, lanes: Array, counts: Array, at: Location, releases: bool, drops: bool
+    ) -> Array:
         """Returns the phase that each lane arrived in."""
         ordering, phases, start = self.machine.ordering, np.empty(len(lanes), np.int64), 0
         while start < len(lanes):
@@ -127,7 +129,9 @@ class Mbarriers:
             for group, at, _ in barrier.waiting:
                 yield group, at, reason + f" and {barrier.bytes} bytes" * bool(barrier.bytes)
 
-    def _locate(self, port: Port, group: Group, base: Value, offset: int) -> Iterator[tuple[tuple[Region, int, int], Array]]:
+    def _locate(
+        self, port: Port, group: Group, base: Value, offset: int
+    ) -> Iterator[tuple[tuple[Region, int, int], Array]]:
         for place in port.places(group, base, offset):
             if place.region.space != "shared":
                 raise self.machine.undefined(group.lanes, port.kind.location, "an mbarrier must be in shared memory")

@@ -59,7 +59,9 @@ class Memory:
             if variable.space in ("local", "param") and variable not in launch.arguments:
                 self.variables[variable] = self._place(self._declare(variable))
                 self._private.append(self.variables[variable])
-            elif variable.space in ("global", "const") and (variable not in self.variables or variable in launch.globals):
+            elif variable.space in ("global", "const") and (
+                variable not in self.variables or variable in launch.globals
+            ):
                 self.variables[variable] = self._module_variable(variable, launch.globals.get(variable))
 
     def start_wave(self, blocks: int, stride: int) -> None:
@@ -80,7 +82,9 @@ class Memory:
 
     def _place(self, region: Region) -> Region:
         # Scattered, so that a wild offset is unlikely to land in a window that is in use.
-        key = next(key for n in range(_WINDOWS) if (key := (len(self.windows) + n) * 40_503 % _WINDOWS + 2) not in self.windows)
+        key = next(
+            key for n in range(_WINDOWS) if (key := (len(self.windows) + n) * 40_503 % _WINDOWS + 2) not in self.windows
+        )
         region.base = key << WINDOW_BITS
         self.windows[key] = region
         return region

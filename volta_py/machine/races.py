@@ -74,7 +74,17 @@ class _Table:
                 done = access.time if access.done is None else access.done[items]
                 rest = (number, access.clocks, access.guards, done)
                 clocks, guards = (value if type(value) is int else value[items] for value in rest[1:3])
-                columns = (cells, items, lanes, agents, number, clocks, guards, done, _values(access, unit, items, cells))
+                columns = (
+                    cells,
+                    items,
+                    lanes,
+                    agents,
+                    number,
+                    clocks,
+                    guards,
+                    done,
+                    _values(access, unit, items, cells),
+                )
                 parts.append([spread(column, len(keep)) for column in columns])
         columns_ = [np.concatenate(column) for column in zip(*parts, strict=True)]
         order = np.argsort(columns_[0], kind="stable")
@@ -191,7 +201,9 @@ class Races:
         first, second = first[keep], second[keep]
         collective = table.by_access([access.kind.collective for access in table.log])
         times = np.where(collective[first] | collective[second], -1, table.time[second])
-        ordered = self.ordering.knows(table.lane[second], table.clock[second], times, table.agent[first], table.done[first])
+        ordered = self.ordering.knows(
+            table.lane[second], table.clock[second], times, table.agent[first], table.done[first]
+        )
         return first[~ordered], second[~ordered]
 
     def _all_pairs(self, region: Region, table: _Table, cells: Array) -> Iterator[tuple[Array, Array]]:
@@ -288,7 +300,9 @@ class Races:
     def _finding(self, region: Region, table: _Table, a: int, b: int, atomics: bool, count: int) -> Finding:
         early, late = table.kind(a), table.kind(b)
         lanes, stride = (int(table.lane[a]), int(table.lane[b])), self.geometry.stride
-        where = tuple(self.geometry.locate(k.location, lane, k.role) for k, lane in zip((early, late), lanes, strict=True))
+        where = tuple(
+            self.geometry.locate(k.location, lane, k.role) for k, lane in zip((early, late), lanes, strict=True)
+        )
         element = region.describe(int(table.cell[a]) * table.unit, table.unit)
         if atomics:
             hint = "They are no race, but they do not commute. Order them, or give them one operator and type."
@@ -296,7 +310,9 @@ class Races:
         apart = lanes[0] // stride != lanes[1] // stride
         other = "another " + ("block" if apart else "warp" if lanes[0] // WARP != lanes[1] // WARP else "lane")
         if early.wait:
-            message = f"{element} is {'written' if late.write else 'read'} while an asynchronous {early.role[6:]} owns it"
+            message = (
+                f"{element} is {'written' if late.write else 'read'} while an asynchronous {early.role[6:]} owns it"
+            )
             hint = f"No {early.wait} that observes the operation is ordered before this access."
             return Finding(Verdict.RACE, message, where, hint, count=count)
         if not early.write:

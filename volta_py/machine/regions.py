@@ -170,4 +170,6 @@ class Region:
         if end > len(self._cells):
             self._cells = np.concatenate([self._cells, np.zeros(end, np.int64)])
             self._dirty = np.concatenate([self._dirty, np.zeros(end, bool)])
-        self._cells[start:end] = self._initial(((pages << PAGE_BITS)[:, None] + np.arange(0, _PAGE, self.granule)).ravel())
+        self._cells[start:end] = self._initial(
+            ((pages << PAGE_BITS)[:, None] + np.arange(0, _PAGE, self.granule)).ravel()
+        )

@@ -135,6 +135,8 @@ class Machine:
     def constant(self, value: Value | Callable[[Array], Value]) -> int:
         """A register key that reads as `value`, or as `value(lanes)`."""
         self._constants.append(value)
+        if type(value) is int:
+            self.trace.immediates.add(value)
         return -len(self._constants)
 
     def resume(self, group: Group) -> None:
@@ -195,7 +197,9 @@ class Machine:
         distinct, inverse = np.unique(refs, return_inverse=True)
         choices = [self.trace.known.choices(ref) for ref in distinct.tolist()]
         decided = [
-            ref if options is None or len(options) > 1 else self.domain.store.constant(wrap(min(options, default=0), 64))
+            ref
+            if options is None or len(options) > 1
+            else self.domain.store.constant(wrap(min(options, default=0), 64))
             for ref, options in zip(distinct.tolist(), choices, strict=True)
         ]
         if any(options is not None and not options for options in choices) and group.guard is None:
@@ -206,7 +210,9 @@ class Machine:
         """As `concrete`, for what may not depend on data at all."""
         value = self.concrete(group, value, location, use)
         if type(value) not in CONCRETE:
-            raise Unsupported(f"{use} depends on data", "Give the tensor that it comes from concrete `values`.", location)
+            raise Unsupported(
+                f"{use} depends on data", "Give the tensor that it comes from concrete `values`.", location
+            )
         return value
 
     def require_written(self, group: Group, refs: Array, location: Location, use: str) -> None:

@@ -174,7 +174,9 @@ def is_library_branch(program: Program, block: Block) -> bool:
 
 def large_angle_branches(program: Program) -> dict[Block, Block]:
     """The branches at which sinf and cosf test for a large angle, each with the block that small angles go to."""
-    tables = {v for v in program.variables if isinstance(v.initialiser, Vector) and _bytes(v.initialiser) == _TWO_OVER_PI}
+    tables = {
+        v for v in program.variables if isinstance(v.initialiser, Vector) and _bytes(v.initialiser) == _TWO_OVER_PI
+    }
     if not tables:
         return {}
     writers = {key: instruction for instruction in program.instructions() for key in instruction.writes}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from volta_py.results import Finding
+from volta_py.formats import Format
+from volta_py.results import Finding, Location
 from volta_py.terms.known import Known
 from volta_py.terms.refs import Array
 from volta_py.terms.store import Store
@@ -40,6 +41,18 @@ class Agree(Obligation):
     note: str
 
 
+@dataclass(frozen=True)
+class Output:
+    """A tensor whose written elements count. `initial(index)` is an element's first ref, or its bits if not `symbolic`."""
+
+    name: str
+    format: Format
+    shape: tuple[int, ...]
+    read_only: bool
+    symbolic: bool
+    initial: Callable[[int], int] | None
+
+
 @dataclass
 class Contents:
     """The elements of a tensor that were written, by flat index in ascending order."""
@@ -54,9 +67,11 @@ class Trace:
     store: Store
     known: Known
     outputs: dict[str, Contents] = field(default_factory=dict)
+    stores: dict[str, Location] = field(default_factory=dict)  # By tensor, an instruction that writes it.
     obligations: list[Obligation] = field(default_factory=list)
     assumptions: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
+    immediates: set[int] = field(default_factory=set)  # The bits of the literals in the instructions that ran.
     complete: bool = True  # Whether every thread ran to its end.
     _findings: dict[object, Finding] = field(default_factory=dict)
 

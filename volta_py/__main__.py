@@ -1,0 +1,5 @@
+"""`python -m volta_py` is the `volta` command."""
+
+from volta_py.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,68 @@
+"""The commands and flags of `volta`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from volta_py.limits import DEFAULT_TIMEOUT
+
+_STATUS = "exit status: 0 equivalent or safe, 1 a defect, 2 bad input, 3 undecided, 4 an internal error"
+_LAUNCH = {
+    "kernel": ("NAME", "the kernel, by its plain or mangled name"),
+    "grid": ("DIMS", "blocks in the grid, such as 8 or 4,2 (default 1)"),
+    "block": ("DIMS", "threads in a block, such as 128 or 32,4"),
+    "shared": ("BYTES", "dynamic shared memory"),
+}
+
+
+class _Argument(argparse.Action):
+    def __call__(
+        self, parser: argparse.ArgumentParser, space: argparse.Namespace, text: Any, flag: str | None = None
+    ) -> None:
+        name, equals, value = text.partition("=")
+        if not (name and equals and value):
+            parser.error(f"{flag} takes NAME_OR_POSITION=VALUE, such as `{flag} 2=1024`, not `{text}`")
+        setattr(space, self.dest, {**(getattr(space, self.dest) or {}), name: value})
+
+
+def _add_launch(parser: argparse.ArgumentParser, side: str = "") -> None:
+    prefix, title = (f"{side}-", f"launch of {side} alone") if side else ("", "launch, for bare PTX")
+    group = parser.add_argument_group(title)
+    for name, (metavar, text) in _LAUNCH.items():
+        group.add_argument(f"--{prefix}{name}", metavar=metavar, help=None if side else text)
+    text = "a concrete value for a parameter, by its name or its position from 0; may be repeated"
+    dest = f"{side}_args".lstrip("_")
+    group.add_argument(f"--{prefix}arg", action=_Argument, dest=dest, metavar="NAME=VALUE", help=None if side else text)
+
+
+def parser() -> argparse.ArgumentParser:
+    import volta_py
+
+    top = argparse.ArgumentParser(prog="volta", description=volta_py.__doc__, epilog=_STATUS)
+    top.add_argument("--version", action="store_true", help="print the version")
+    commands = top.add_subparsers(dest="command")
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=text, description=text, epilog=_STATUS, allow_abbrev=False)
+        own.add_argument("--json", action="store_true", help="print one JSON object")
+        own.add_argument(
+            "--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="then answer `unknown`"
+        )
+        own.add_argument(
+            "--strict", action="store_true", help="equal writes race too, and matrix instructions order nothing"
+        )
+        own.add_argument("--exact-constants", action="store_true", help="read every float literal as exactly itself")
+        return own
+
+    check = command("check", "prove two kernels equivalent, or show how they differ")
+    check.add_argument("ref", help="the reference's PTX, or a case file")
+    check.add_argument("opt", nargs="?", help="the optimised kernel's PTX")
+    for side in ("", "ref", "opt"):
+        _add_launch(check, side)
+    audit = command("audit", "look for races, deadlocks, bad accesses and unwritten values")
+    audit.add_argument("file", help="a PTX file or a case file")
+    _add_launch(audit)
+    test = command("test", "run case files, and compare each verdict with its `expect`")
+    test.add_argument("paths", nargs="+", metavar="PATH", help="a case file, or a folder to search for them")
+    return top

@@ -1,0 +1,1 @@
+"""Decides whether terms are equal and whether conditions can hold. Knows no PTX."""

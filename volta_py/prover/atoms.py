@@ -1,0 +1,336 @@
+"""The atoms of the normal form, and the names that keep it small.
+
+A long sum gets a name, and the layers above it see one atom. A numeric fingerprint suggests when a new sum is a
+multiple of an old one; opening names on both sides then proves it. A fingerprint never proves anything.
+"""
+
+from __future__ import annotations
+
+import cmath
+import math
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from volta_py.limits import Deadline
+from volta_py.prover import intervals
+from volta_py.prover import polynomials as p
+from volta_py.prover.intervals import Interval, Rational
+from volta_py.prover.polynomials import SHIFT, Monomial, Poly, Ring, Term, TooLarge
+from volta_py.prover.sums import Dot
+from volta_py.terms.inputs import Inputs
+from volta_py.terms.refs import Array, Lanes
+from volta_py.terms.walk import postorder
+
+FIRST = 1 << 42  # Atoms below this are input variables.
+MAX_TERMS = 3_000_000
+_BUCKETS = 10**8
+_MAX_RIVALS = 4
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Atom:
+    """`kind` says what it is of `args`: "name" for a sum, or a function such as "exp", "max" or "field"."""
+
+    kind: str
+    args: tuple[Poly, ...]
+    data: Any = None
+    bounds: Interval | None = None
+    integral: bool = False
+    positive: bool = False  # Strictly, wherever it is defined.
+    pure: bool = False  # A polynomial in the inputs and constants.
+    square: Poly | None = None  # What its square is, if that is simpler.
+    depth: int = 0  # How many layers of names and roots there are to open.
+    value: complex | None = None
+
+    def operands(self) -> list[Poly]:
+        """A maximum keeps its members as a set of terms, since a running maximum has very many."""
+        if self.kind == "max":
+            return [p.single(term) for term in sorted(self.data, key=lambda term: term[::-1])]
+        return list(self.args)
+
+
+def _angle(numbers: Lanes) -> Lanes:
+    """A pseudo-random angle for each number, alike for ints and arrays."""
+    for _ in range(3):
+        numbers = (numbers + (numbers >> 31) + 12_345) % 2_147_483_647
+        numbers = (numbers * numbers + 1_664_525 * numbers) % 2_147_483_629
+    return numbers * (2 * math.pi / 2_147_483_629)
+
+
+class Atoms(Ring):
+    def __init__(self, inputs: Inputs, deadline: Deadline) -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.deadline = deadline
+        self._atoms: list[Atom] = []
+        self._keys: dict[Hashable, int] = {}
+        self._named: dict[frozenset[tuple[Monomial, Rational]], Term] = {}
+        self._buckets: dict[int, list[Monomial]] = {0: [()]}
+        self._unfiled: list[int] = []
+        self._values: dict[int, complex] = {}  # By factor.
+        self._marker = self.atom("marker", Atom("marker", ()))
+
+    def __getitem__(self, atom: int) -> Atom:
+        if atom >= FIRST:
+            return self._atoms[atom - FIRST]
+        owner = self.inputs.owner(atom)
+        return Atom("input", (), atom, (owner.lowest, owner.highest), not owner.format.is_float, owner.lowest > 0, True)
+
+    def atom(self, key: Hashable, atom: Atom) -> int:
+        """The number of the atom that `key` identifies, which is `atom` if it is new."""
+        number = self._keys.setdefault(key, FIRST + len(self._atoms))
+        if number == FIRST + len(self._atoms):
+            self._atoms.append(atom)
+            opens_to = atom.args[0] if atom.kind == "name" and atom.args else atom.square or {}
+            if atom.kind == "name" or atom.square:
+                atom.depth = 1 + max((self[own].depth for own in p.atoms_of(opens_to) if own >= FIRST), default=0)
+        return number
+
+    def dot(self, dot: Dot) -> Poly:
+        known = len(self._atoms)
+        number = self.atom(dot, Atom("name", (), dot, dot.bounds(self.inputs), pure=True))
+        self._unfiled += [number] * (len(self._atoms) - known)
+        return p.variable(number)
+
+    def definition(self, number: int) -> Poly:
+        atom = self[number]
+        if atom.args:
+            return atom.args[0]
+        first, second = (own << SHIFT for own in atom.data.variables())
+        return p.accumulate(
+            {}, ((self.times((a,), (b,)), 1) for a, b in zip(first.tolist(), second.tolist(), strict=True))
+        )
+
+    def is_pure(self, monomial: Monomial) -> bool:
+        return all(atom < FIRST or self._atoms[atom - FIRST].pure for atom, _ in self.factors(monomial))
+
+    def is_integral(self, monomial: Monomial) -> bool:
+        return all(self[atom].integral and power > 0 for atom, power in self.factors(monomial))
+
+    def name(self, poly: Poly) -> Term:
+        """The polynomial as a single term. Equal polynomials get equal terms, unless proving them equal is too costly."""
+        if len(poly) <= 1:
+            return next(((coefficient, monomial) for monomial, coefficient in poly.items()), (0, ()))
+        content = self.content(poly)
+        poly = self.without(poly, content)
+        key = frozenset(poly.items())
+        if key not in self._named:
+            self._named[key] = self._find(poly) or (1, (self._new_name(key, poly) << SHIFT,))
+        coefficient, monomial = self._named[key]
+        return coefficient, self.times(monomial, content) if coefficient else ()
+
+    def is_zero(self, poly: Poly) -> bool:
+        """Whether the polynomial is proved zero wherever its denominators are not."""
+        if not poly or not self.may_be_zero(poly):
+            return not poly
+        parts = self.independent_parts(poly) if len(poly) > 8 else []
+        if len(parts) > 1 and all(map(self.may_be_zero, parts)) and all(self._opens_to_zero(part) for part in parts):
+            return True
+        return self._opens_to_zero(poly)
+
+    def may_be_zero(self, poly: Poly) -> bool:
+        value, scale = self._fingerprint(poly)
+        return not abs(value) > 1e-7 * scale
+
+    def expanded(self, poly: Poly, wanted: Callable[[Atom], bool] = lambda atom: True) -> Poly:
+        """With every name that has a positive power opened."""
+        while chosen := {
+            atom: self.definition(atom)
+            for atom in {a for m in poly for a, power in self.factors(m) if a >= FIRST and power > 0}
+            if self[atom].kind == "name" and wanted(self[atom])
+        }:
+            poly = self.substituted(poly, chosen)
+        return poly
+
+    def substituted(self, poly: Poly, values: dict[int, Poly], step: int = 1) -> Poly:
+        """With each `step`th power of some atoms replaced. Negative powers stay."""
+        total: Poly = {}
+        powers: dict[tuple[int, int], Poly] = {}
+        work = 0
+        for monomial, coefficient in poly.items():
+            kept, term = dict(self.factors(monomial)), p.constant(coefficient)
+            for atom in [atom for atom, power in kept.items() if atom in values and power >= step]:
+                count, kept[atom] = divmod(kept[atom], step)
+                for exponent in range(1, count + 1):
+                    if (atom, exponent) not in powers:
+                        lower = powers.get((atom, exponent - 1), p.constant(1))
+                        work += self._afford(work, lower, values[atom])
+                        powers[atom, exponent] = self.product(lower, values[atom])
+                work += self._afford(work, term, powers[atom, count])
+                term = self.product(term, powers[atom, count])
+            p.accumulate(total, self.product(term, {self.monomial(kept): 1}).items())
+        return total
+
+    def independent_parts(self, poly: Poly) -> list[Poly]:
+        """The terms grouped by the variables that they share. Variables that most terms have join nothing."""
+        supports = {atom: self._support(atom) for atom in p.atoms_of(poly)}
+        terms = {monomial: set[int]().union(*(supports[factor >> SHIFT] for factor in monomial)) for monomial in poly}
+        users: dict[int, list[Monomial]] = {}
+        for monomial, support in terms.items():
+            for leaf in support:
+                users.setdefault(leaf, []).append(monomial)
+        common = {leaf for leaf, own in users.items() if len(own) > max(8, len(poly) // 3)}
+        parts, placed = [], set[Monomial]()
+        for start in poly:
+            group = list(
+                postorder([start], lambda m: [o for leaf in terms[m] - common for o in users.pop(leaf, ())], placed)
+            )
+            placed.update(group)
+            parts += [{monomial: poly[monomial] for monomial in group}] * bool(group)
+        return parts
+
+    def below(self, atom: int) -> set[int]:
+        """The atoms that one is defined from. A long polynomial in the inputs counts as a variable."""
+        return set() if self.is_leaf(atom) else {own for arg in self[atom].operands() for own in p.atoms_of(arg)}
+
+    def is_leaf(self, atom: int) -> bool:
+        own = self[atom] if atom >= FIRST else None
+        return own is None or (own.kind == "name" and own.pure and (not own.args or len(own.args[0]) > 6))
+
+    def bounds(self, poly: Poly) -> Interval:
+        total: Interval = (0, 0)
+        for monomial, coefficient in poly.items():
+            term = intervals.point(coefficient)
+            for atom, power in self.factors(monomial):
+                own = self.atom_bounds(atom)
+                simple = power.denominator == 1 and abs(power) <= 16
+                wide = intervals.NON_NEGATIVE if own[0] >= 0 else intervals.EVERYTHING
+                term = intervals.multiply(term, intervals.power(own, power) if simple else wide)
+            total = intervals.add(total, term)
+            if total == intervals.EVERYTHING:
+                break
+        return total
+
+    def atom_bounds(self, number: int) -> Interval:
+        return self[number].bounds or intervals.EVERYTHING
+
+    def is_positive(self, poly: Poly) -> bool:
+        def strictly(monomial: Monomial) -> bool:
+            return all(self[atom].positive for atom, _ in self.factors(monomial))
+
+        certain = [m for m, coefficient in poly.items() if coefficient > 0 and strictly(m)]
+        rest = {monomial: poly[monomial] for monomial in poly.keys() - set(certain)}
+        return (bool(certain) and self.bounds(rest)[0] >= 0) or self.bounds(poly)[0] > 0
+
+    def _support(self, atom: int) -> set[int]:
+        return {own for own in postorder([atom], self.below) if self.is_leaf(own)}
+
+    def _afford(self, work: int, a: Poly, b: Poly) -> int:
+        self.deadline.check("expanding a polynomial")
+        if work + len(a) * len(b) > MAX_TERMS:
+            raise TooLarge
+        return len(a) * len(b)
+
+    def _opens_to_zero(self, poly: Poly) -> bool:
+        return bool(self._open_until(poly, lambda opened: not opened or None))
+
+    def _open_until(self, poly: Poly, test: Callable[[Poly], T | None]) -> T | None:
+        """Clear denominators and open the outermost names, again and again, until `test` gives a result."""
+        try:
+            while (result := test(poly)) is None:
+                content = tuple(factor for factor in self.content(poly) if factor >> SHIFT != self._marker)
+                poly = self.without(poly, content)
+                powers = [pair for factor in {f for m in poly for f in m} for pair in self.factors((factor,))]
+                choices = {a for a, n in powers if a >= FIRST and self[a].depth and (self[a].kind == "name" or n >= 2)}
+                if not choices:
+                    return None
+                depth = max(self[atom].depth for atom in choices)
+                outermost = [atom for atom in choices if self[atom].depth == depth]
+                poly = self.substituted(poly, {a: self[a].square or {} for a in outermost if self[a].square}, 2)
+                poly = self.substituted(poly, {a: self.definition(a) for a in outermost if self[a].kind == "name"})
+        except TooLarge:
+            return None
+        return result
+
+    def _find(self, poly: Poly) -> Term | None:
+        """An earlier name that the polynomial is a multiple of."""
+        if self.is_zero(poly):
+            return 0, ()
+        unfiled, self._unfiled = self._unfiled, []
+        for number in unfiled:
+            self._file(number)
+        bucket, marker = self._bucket(poly), self._marker << SHIFT
+
+        def multiple(both: Poly) -> Rational | None:
+            ours = {tuple(f for f in m if f != marker): c for m, c in both.items() if marker in m}
+            theirs = {m: c for m, c in both.items() if marker not in m}
+            if not ours or ours.keys() != theirs.keys():
+                return None
+            factor = p.ratio(*(next(own[m] for m in ours) for own in (ours, theirs)))
+            return factor if p.scaled(theirs, factor) == ours else None
+
+        for rival in self._rivals(bucket):
+            if factor := self._open_until(p.added(self.product(poly, {(marker,): 1}), {rival: 1}), multiple):
+                return factor, rival
+        return None
+
+    def _rivals(self, bucket: int) -> Iterator[Monomial]:
+        for near in (bucket, bucket - 1, bucket + 1):
+            yield from self._buckets.get(near % _BUCKETS, [])[-_MAX_RIVALS:]
+
+    def _new_name(self, key: Hashable, poly: Poly) -> int:
+        integral = all(c.denominator == 1 and self.is_integral(m) for m, c in poly.items())
+        atom = Atom(
+            "name", (poly,), None, self.bounds(poly), integral, self.is_positive(poly), all(map(self.is_pure, poly))
+        )
+        number = self.atom(key, atom)
+        self._file(number)
+        return number
+
+    def _file(self, number: int) -> None:
+        self._buckets.setdefault(self._bucket(p.variable(number)), []).append((number << SHIFT,))
+
+    def _bucket(self, poly: Poly) -> int:
+        """Real multiples of one polynomial have the same phase, up to a half turn."""
+        phase = cmath.phase(self._fingerprint(poly)[0])
+        return round(phase / math.pi * _BUCKETS) % _BUCKETS if math.isfinite(phase) else 1
+
+    def _fingerprint(self, poly: Poly) -> tuple[complex, float]:
+        """The value at a fixed random complex point, and the size of the terms that were added to get it."""
+        total, scale, values = 0j, 0.0, self._values
+        try:
+            for monomial, coefficient in poly.items():
+                term = complex(float(coefficient))
+                for factor in monomial:
+                    term *= values.get(factor) or self._factor_value(factor)
+                total += term
+                scale += abs(term)
+        except (OverflowError, ZeroDivisionError):
+            return complex(math.nan), math.nan
+        return total, scale
+
+    def _factor_value(self, factor: int) -> complex:
+        ((number, power),) = self.factors((factor,))
+        if number < FIRST or not self[number].depth:
+            value = cmath.exp(1j * math.fmod(_angle(number) * float(power), 2 * math.pi))
+        else:
+            for own in postorder([number], self._value_needs):
+                self._settle_value(self[own])
+            value = (self[number].value or 0j) ** power
+        self._values[factor] = value
+        return value
+
+    def _value_needs(self, number: int) -> list[int]:
+        atom = self[number]
+        polys = () if atom.value is not None else (atom.square,) if atom.square else atom.args
+        return [
+            own
+            for poly in polys
+            for own in p.atoms_of(poly)
+            if own >= FIRST and self[own].depth and self[own].value is None
+        ]
+
+    def _settle_value(self, atom: Atom) -> None:
+        if atom.value is not None:
+            return
+        if atom.square:
+            atom.value = cmath.sqrt(self._fingerprint(atom.square)[0])
+        elif atom.args:
+            atom.value = self._fingerprint(atom.args[0])[0]
+        else:
+            angles: Array = sum(map(_angle, atom.data.variables()))
+            atom.value = complex(np.cos(angles).sum(), np.sin(angles).sum())

@@ -1,0 +1,154 @@
+"""Compares the outputs of two sides, element by element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from volta_py.prover import exact, explain
+from volta_py.prover.extended import wild
+from volta_py.prover.graph import FALSE, TRUE, ZERO, Kind
+from volta_py.prover.judge import THOROUGH_FAILURES, Element, Judge, Side, plain_number
+from volta_py.prover.witness import Claim, Witness
+from volta_py.results import Counterexample, Finding, Location, Verdict
+from volta_py.terms import refs as r
+from volta_py.terms.inputs import element_name, unravel
+from volta_py.terms.trace import Output
+
+REALS = "floats are real numbers: float inputs are finite, and rounding, overflow and underflow are ignored"
+_MAX_FAILURES = 300
+
+
+@dataclass(frozen=True)
+class _Pair:
+    output: Output
+    index: int
+    ref: Element
+    opt: Element
+
+    @property
+    def name(self) -> str:
+        return element_name(self.output.name, self.output.shape, self.index)
+
+
+class Comparison:
+    def __init__(self, judge: Judge, outputs: Mapping[str, Output], ref: Side, opt: Side, only_common: bool) -> None:
+        """With `only_common`, as when blocks are listed, an element that one side does not write is left out."""
+        self.judge, self.graph, self.sides = judge, judge.graph, (ref, opt)
+        self.pairs = [pair for output in outputs.values() for pair in self._pair_up(output, only_common)]
+        self.counterexample: Counterexample | None = None
+
+    def run(self) -> None:
+        judge = self.judge
+        if any(pair.output.format.is_float for pair in self.pairs) or any(
+            i.format.is_float for i in judge.inputs.by_name.values()
+        ):
+            judge.assumptions = {REALS: None, **judge.assumptions}
+        # An element that only one side writes needs no algebra, so those go first.
+        pairs = sorted((p for p in self.pairs if p.ref != p.opt), key=lambda p: FALSE not in (p.ref[0], p.opt[0]))
+        claims = [self._claims(pair) for pair in pairs]
+        roots = [[node for own in claims for c in own for node in (c.a if side else c.b, c.guard)] for side in (1, 0)]
+        prover, failures = judge.prover(roots), list[_Pair]()
+        for pair, own in zip(pairs, claims, strict=True):
+            shown = [node for written, value in (pair.ref, pair.opt) for node in (written, *value[:4])]
+            for claim in own:
+                outcome = prover.settle(claim, shown, len(failures) < THOROUGH_FAILURES)
+                if isinstance(outcome, Witness):
+                    self._refute(pair, outcome)
+                    return
+                if not outcome:
+                    failures.append(pair)
+                    break
+            if len(failures) >= _MAX_FAILURES:
+                break
+        if failures:
+            judge.findings.append(self._undecided(failures))
+        elif vacuous := judge.take_liberties(prover, [claim for own in claims for claim in own], list(self.sides)):
+            judge.findings.append(vacuous)
+
+    def _pair_up(self, output: Output, only_common: bool) -> Iterator[_Pair]:
+        ref, opt = (side.outputs.get(output.name, {}) for side in self.sides)
+        common = only_common and not (output.read_only and not (ref and opt))
+        for index in sorted(ref.keys() & opt.keys() if common else ref.keys() | opt.keys()):
+            yield _Pair(output, index, *(own.get(index) or self._untouched(output, index) for own in (ref, opt)))
+
+    def _untouched(self, output: Output, index: int) -> Element:
+        if output.initial is None or output.read_only:
+            return FALSE, wild(ZERO)
+        initial, fmt = output.initial(index), output.format
+        if output.symbolic:
+            return TRUE, wild(self.graph.node(Kind.INPUT, (), initial & r.INDEX))
+        value = self.judge.extended.constant(initial, fmt) if fmt.is_float else self.graph.const(fmt.decode(initial))
+        return TRUE, wild(value)
+
+    def _claims(self, pair: _Pair) -> list[Claim]:
+        (a_written, a), (b_written, b) = pair.ref, pair.opt
+        written = [Claim(a_written, b_written)] * (a_written != b_written)
+        return written + self.judge.same(a, b, self.graph.all(a_written, b_written))
+
+    def _locations(self, nodes: tuple[int, int]) -> tuple[Location, ...]:
+        pairs = zip(self.sides, nodes, strict=True)
+        return tuple(
+            replace(side.origins[node], role=side.name)
+            for side, node in pairs
+            if node in side.origins and self.graph.args[node]
+        )
+
+    def _value(self, element: Element, output: Output, witness: Witness) -> float | str | None:
+        written, (finite, nan, up, down) = witness.values[element[0]], (witness.values[node] for node in element[1][:4])
+        if not written:
+            return None
+        if nan or up or down or finite is None:
+            return "inf" if up else "-inf" if down else "nan"
+        value = plain_number(exact.to_float(finite) if output.format.is_float else finite, output.format)
+        return (
+            value
+            if math.isfinite(value) and (value or not exact.sign(finite))
+            else str(exact.ball(finite).str(8, radius=False))
+        )
+
+    def _refute(self, pair: _Pair, witness: Witness) -> None:
+        judge, graph = self.judge, self.graph
+        a, b = (self._value(element, pair.output, witness) for element in (pair.ref, pair.opt))
+        index = unravel(pair.index, pair.output.shape)
+        self.counterexample = Counterexample(pair.output.name, index, a, b, *judge.assignment(witness))
+        lines = [f"With {judge.describe_input(witness)}."]
+        nodes = pair.ref[1].finite, pair.opt[1].finite
+        if a is None or b is None:
+            message = (
+                f"only {'opt' if a is None else 'ref'} writes `{pair.name}`"
+                + ", which is an input" * pair.output.read_only
+            )
+            lines = lines * (FALSE not in (pair.ref[0], pair.opt[0]) or TRUE not in (pair.ref[0], pair.opt[0]))
+        else:
+            shown = [own if isinstance(own, str) else f"{own:.10g}" for own in (a, b)]
+            shown = shown if shown[0] != shown[1] else [str(a), str(b)]
+            message = f"`{pair.name}` is {shown[0]} in ref and {shown[1]} in opt"
+            nodes = explain.parting(graph, *nodes, witness.values)
+            lines += [
+                "The formulas part at",
+                *(f"  {s.name}: {explain.formula(graph, n)[:300]}" for s, n in zip(self.sides, nodes, strict=True)),
+            ]
+        if witness.extreme:
+            lines.append(
+                "No difference was found on inputs of ordinary size. If these cannot occur, set `min` and `max`."
+            )
+        judge.findings.append(
+            Finding(Verdict.NOT_EQUIVALENT, message, self._locations(nodes), "\n".join(lines), "both")
+        )
+
+    def _undecided(self, failures: list[_Pair]) -> Finding:
+        first = failures[0]
+        nodes = first.ref[1].finite, first.opt[1].finite
+        kinds = {self.graph.kinds[node] for node in self.graph.cone(nodes)}
+        if not kinds.isdisjoint((Kind.BITS, Kind.FLOAT)):
+            hint = "It is computed from the bits of a float, perhaps in a library function that is not recognised. "
+            hint += "Call the same function on both sides."
+        else:
+            hint = (
+                "The sides may differ only by the rounding of constants, or be equal by an identity that is not known. "
+            )
+            hint += "Try smaller sizes, or bound the inputs with `min` and `max`."
+        message = f"`{first.name}` was not proved equal, and no input was found on which it differs"
+        return Finding(Verdict.UNKNOWN, message, self._locations(nodes), hint, "both", len(failures))

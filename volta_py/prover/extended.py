@@ -1,0 +1,260 @@
+"""Floats as extended reals: infinities, NaN and unwritten values, kept as conditions beside a finite part."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gmpy2 import mpq
+
+from volta_py.formats import BF16, F32, F64, Format
+from volta_py.prover.graph import FALSE, MINUS_ONE, ONE, TRUE, ZERO, Graph, Kind, Node
+from volta_py.prover.selects import Selects
+from volta_py.prover.words import Words
+
+IN_RANGE = "finite values: no value that meets the largest float in a maximum or minimum lies beyond it"
+FINITE_BITS = "finite values: bits that are read as a float encode neither an infinity nor a NaN"
+
+
+class Wild(NamedTuple):
+    """NaN, +inf or -inf where that condition holds (at most one does), and `finite` elsewhere."""
+
+    finite: Node
+    nan: Node = FALSE
+    up: Node = FALSE
+    down: Node = FALSE
+    unwritten: Node = FALSE  # Where an unwritten value went into it.
+
+
+Value = Node | Wild
+
+
+def wild(value: Value) -> Wild:
+    return value if isinstance(value, Wild) else Wild(value)
+
+
+class Extended:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.selects = Selects(graph)
+        self.words = Words(graph, self.selects)
+        self.assumptions: dict[str, None] = {}
+        self._encoded: dict[tuple[Node, Format], Value] = {}  # What each word from `to_bits` encodes.
+
+    def constant(self, bits: int, fmt: Format) -> Value:
+        value = fmt.decode(bits)
+        if math.isfinite(value):
+            return self.graph.literal(value, fmt)
+        return Wild(ZERO, *(int(special) for special in (math.isnan(value), value > 0, value < 0)))
+
+    def unwritten(self, origin: str) -> Value:
+        return Wild(ZERO, unwritten=self.graph.node(Kind.UNWRITTEN, (), origin))
+
+    def special(self, value: Wild) -> Node:
+        return self.graph.any(value.nan, value.up, value.down)
+
+    def plain(self, function: Callable[..., Node], *values: Value) -> Value:
+        """An operation on values that are never infinite."""
+        if not any(isinstance(value, Wild) for value in values):
+            return function(*values)
+        parts = [wild(value) for value in values]
+        return self._make(function(*(part.finite for part in parts)), FALSE, FALSE, FALSE, parts)
+
+    def sum(self, factors: Sequence[Value]) -> Value:
+        graph = self.graph
+        if Wild not in set(map(type, factors)):
+            return graph.sum(factors)  # type: ignore[arg-type]
+        parts = [wild(factor) for factor in factors]
+        nans, ups, downs = [part.nan for part in parts], [], []
+        for a, b in zip(parts[::2], parts[1::2], strict=True):
+            for x, y in ((a, b), (b, a)):
+                if x.up != FALSE or x.down != FALSE:
+                    positive, negative = self._signs(y)
+                    nans.append(graph.all(graph.any(x.up, x.down), graph.negation(graph.any(positive, negative))))
+                    ups += [graph.all(x.up, positive), graph.all(x.down, negative)]
+                    downs += [graph.all(x.up, negative), graph.all(x.down, positive)]
+        up, down = graph.any(*ups), graph.any(*downs)
+        nan = graph.any(*nans, graph.all(up, down) if len(parts) > 2 else FALSE)
+        return self._make(graph.sum([part.finite for part in parts]), nan, up, down, parts)
+
+    def negate(self, a: Value) -> Value:
+        if isinstance(a, Wild):
+            return Wild(self.graph.negate(a.finite), a.nan, a.down, a.up, a.unwritten)
+        return self.graph.negate(a)
+
+    def absolute(self, a: Value) -> Value:
+        x = wild(a)
+        return self._make(self.graph.absolute(x.finite), x.nan, self.graph.any(x.up, x.down), FALSE, [x])
+
+    def inverse(self, a: Value) -> Value:
+        graph, x = self.graph, wild(a)
+        infinite, ordinary = graph.any(x.up, x.down), graph.negation(self.special(x))
+        if x.finite == ZERO:
+            return self._make(ZERO, x.nan, ordinary, FALSE, [x])
+        return self._make(self.selects.select(infinite, ZERO, graph.inverse(x.finite)), x.nan, FALSE, FALSE, [x])
+
+    def call(self, name: str, a: Value) -> Value:
+        """The argument of a logarithm is taken to be non-zero, like a denominator, unless it plainly is zero."""
+        graph, select, x = self.graph, self.selects.select, wild(a)
+        finite, nan, up, down = graph.call(name, x.finite), x.nan, FALSE, FALSE
+        if name in ("log", "sqrt"):
+            ordinary = graph.negation(self.special(x))
+            nan, up = graph.any(nan, x.down, graph.all(ordinary, graph.less(x.finite, ZERO))), x.up
+            down = ordinary if name == "log" and x.finite == ZERO else FALSE
+        elif name == "exp":
+            finite, up = select(x.down, ZERO, finite), x.up
+        elif name in ("tanh", "erf"):
+            finite = select(x.up, ONE, select(x.down, MINUS_ONE, finite))
+        else:
+            nan = self.special(x)
+        return self._make(finite, nan, up, down, [x])
+
+    def integral(self, mode: str, a: Value) -> Value:
+        graph, words, x = self.graph, self.words, wild(a)
+        if mode in ("rzi", "rpi"):
+            finite = words.truncate(x.finite) if mode == "rzi" else words.ceiling(x.finite)
+        else:
+            finite = graph.call("rint" if mode == "rni" else "floor", x.finite)
+        return self._make(finite, x.nan, x.up, x.down, [x])
+
+    def to_integer(self, mode: str, a: Value, source: Format, result: Format) -> Value:
+        graph, select, x = self.graph, self.selects.select, wild(self.integral(mode, a))
+        low, high = graph.const(result.lowest), graph.const(result.highest)
+        clamped = graph.extreme(Kind.MIN, graph.extreme(Kind.MAX, x.finite, low), high)
+        on_nan = graph.const(1 << (result.bits - 1) if 64 in (result.bits, source.bits) else 0)
+        return self._make(
+            select(x.nan, on_nan, select(x.up, high, select(x.down, low, clamped))), FALSE, FALSE, FALSE, [x]
+        )
+
+    def extreme(self, kind: Kind, a: Value, b: Value, keeps_nan: bool = False) -> Value:
+        graph, select, x, y = self.graph, self.selects.select, wild(a), wild(b)
+        (x_wins, x_loses), (y_wins, y_loses) = ((p.up, p.down) if kind is Kind.MAX else (p.down, p.up) for p in (x, y))
+        x_out, y_out = graph.any(x_loses, x.nan), graph.any(y_loses, y.nan)
+        if TRUE in (x_out, y_out):
+            finite = y.finite if x_out == TRUE else x.finite
+        else:
+            finite = select(x_out, y.finite, select(y_out, x.finite, self._finite_extreme(kind, x.finite, y.finite)))
+        nan = graph.any(x.nan, y.nan) if keeps_nan else graph.all(x.nan, y.nan)
+        wins, loses = graph.any(x_wins, y_wins), graph.all(x_out, y_out)
+        return self._make(finite, nan, *((wins, loses) if kind is Kind.MAX else (loses, wins)), [x, y])
+
+    def compare(self, mode: str, a: Value, b: Value) -> Value:
+        graph, x, y = self.graph, wild(a), wild(b)
+        unordered, relation = graph.any(x.nan, y.nan), mode[:2]
+        if relation in ("gt", "le"):
+            x, y = y, x
+        ordinary = graph.negation(graph.any(self.special(x), self.special(y)))
+        if mode in ("num", "nan"):
+            test = TRUE if mode == "num" else FALSE
+        elif relation in ("eq", "ne"):
+            finite = graph.all(ordinary, self.selects.equal(x.finite, y.finite))
+            test = graph.any(finite, graph.all(x.up, y.up), graph.all(x.down, y.down))
+        else:
+            below = graph.all(x.down, graph.negation(y.down)), graph.all(y.up, graph.negation(x.up))
+            test = graph.any(graph.all(ordinary, graph.less(x.finite, y.finite)), *below)
+        test = graph.negation(test) if relation in ("ne", "ge", "le") else test
+        test = graph.choose(unordered, TRUE if mode == "nan" or mode.endswith("u") else FALSE, test)
+        return self._make(test, FALSE, FALSE, FALSE, [x, y])
+
+    def select(self, test: Value, a: Value, b: Value, conditions: bool = False) -> Value:
+        """With `conditions`, a and b are conditions too. The arm that is not taken is dropped."""
+        graph, t, x, y = self.graph, wild(test), wild(a), wild(b)
+        taken, doubt = t.finite, t.unwritten
+        if conditions:
+            finite = graph.choose(taken, x.finite, y.finite)
+            if doubt != FALSE:
+                # `p and q` is false when q is, whatever p holds.
+                differ = graph.choose(x.finite, graph.negation(y.finite), y.finite)
+                doubt = graph.all(doubt, graph.any(differ, x.unwritten, y.unwritten))
+        elif self._is_void(x) or self._is_void(y):
+            finite = y.finite if self._is_void(x) else x.finite
+        else:
+            finite = self.selects.select(taken, x.finite, y.finite)
+        if not any(isinstance(value, Wild) for value in (test, a, b)):
+            return finite
+        nan, up, down, unwritten = (graph.choose(taken, p, q) for p, q in zip(x[1:], y[1:], strict=True))
+        return self._tame(Wild(finite, nan, up, down, graph.any(doubt, unwritten)))
+
+    def saturate(self, a: Value) -> Value:
+        return self.extreme(Kind.MIN, self.extreme(Kind.MAX, a, ZERO), ONE)
+
+    def copysign(self, sign: Value, a: Value) -> Value:
+        size = self.absolute(a)
+        return self.select(self.compare("lt", sign, ZERO), self.negate(size), size)
+
+    def to_bits(self, a: Value, fmt: Format) -> Value:
+        graph, select, x = self.graph, self.selects.select, wild(a)
+        size = graph.node(Kind.BITS, (graph.absolute(x.finite),), fmt)
+        word = self.words.join(((size, fmt.bits - 1), (select(graph.less(x.finite, ZERO), ONE, ZERO), 1)))
+        for condition, value in ((x.nan, math.nan), (x.up, math.inf), (x.down, -math.inf)):
+            word = select(condition, graph.const(fmt.encode(value)), word)
+        self._encoded[word, fmt] = self._tame(x._replace(unwritten=FALSE))
+        return self._make(word, FALSE, FALSE, FALSE, [x])
+
+    def from_bits(self, word: Value, fmt: Format) -> Value:
+        x = wild(word)
+        value = wild(self._decode(self.words.field(x.finite, 0, fmt.bits), fmt, 0))
+        return self._tame(value._replace(unwritten=self.graph.any(value.unwritten, x.unwritten)))
+
+    def _decode(self, word: Node, fmt: Format, depth: int) -> Value:
+        graph, field = self.graph, self.words.field
+        if (word, fmt) in self._encoded:
+            return self._encoded[word, fmt]
+        if (bits := graph.value(word)) is not None:
+            return self.constant(bits, fmt)
+        if graph.kinds[word] is Kind.SELECT and depth < 8:
+            test, a, b = graph.args[word]
+            return self.select(test, self._decode(a, fmt, depth + 1), self._decode(b, fmt, depth + 1))
+        if fmt is F32 and field(word, 0, 16) == ZERO:
+            return self._decode(field(word, 16, 16), BF16, depth)
+        size, positive = field(word, 0, fmt.bits - 1), self.selects.equal(field(word, fmt.bits - 1, 1), ZERO)
+        if graph.kinds[size] is Kind.BITS and graph.data[size] is fmt:
+            magnitude = graph.args[size][0]
+            for x in graph.args[magnitude] if graph.kinds[magnitude] is Kind.MAX else ():
+                if magnitude == graph.absolute(x) and positive == graph.less(x, ZERO):
+                    return graph.negate(x)
+            return self.selects.select(positive, magnitude, graph.negate(magnitude))
+        if graph.kinds[size] is Kind.CONST:
+            value = self.constant(graph.data[size], fmt)
+            return self.select(positive, value, self.negate(value))
+        exponent = graph.value(field(word, fmt.fraction_bits, fmt.bits - fmt.fraction_bits))
+        if exponent is not None and math.isfinite(fmt.decode(((exponent + 1) << fmt.fraction_bits) - 1)):
+            # With the sign and exponent fixed, the value is linear in the fraction: how int4 weights become halves.
+            first, second = (graph.const(mpq(fmt.decode((exponent << fmt.fraction_bits) + n))) for n in (0, 1))
+            return graph.sum((first, ONE, field(word, 0, fmt.fraction_bits), graph.subtract(second, first)))
+        self.assumptions[FINITE_BITS] = None
+        return graph.node(Kind.FLOAT, (word,), fmt)
+
+    def _finite_extreme(self, kind: Kind, a: Node, b: Node) -> Node:
+        result = self.graph.extreme(kind, a, b)
+        for start, other in ((a, b), (b, a)):
+            value = self.graph.value(start)
+            limits = [fmt.lowest if kind is Kind.MAX else fmt.highest for fmt in (F32, F64)]
+            if result not in (a, b) and value is not None and value in limits:
+                self.assumptions[IN_RANGE] = None
+                return other
+        return result
+
+    def _signs(self, x: Wild) -> tuple[Node, Node]:
+        graph = self.graph
+        ordinary = graph.negation(self.special(x))
+        return (
+            graph.any(x.up, graph.all(ordinary, graph.less(ZERO, x.finite))),
+            graph.any(x.down, graph.all(ordinary, graph.less(x.finite, ZERO))),
+        )
+
+    def _is_void(self, x: Wild) -> bool:
+        """Whether its finite part never counts."""
+        return TRUE in (x.nan, x.up, x.down) or self.graph.kinds[x.unwritten] is Kind.UNWRITTEN
+
+    def _make(self, finite: Node, nan: Node, up: Node, down: Node, operands: Sequence[Wild]) -> Value:
+        graph = self.graph
+        if nan != FALSE:
+            up, down = (graph.all(condition, graph.negation(nan)) for condition in (up, down))
+        finite = ZERO if TRUE in (nan, up, down) else finite
+        return self._tame(Wild(finite, nan, up, down, graph.any(*{operand.unwritten for operand in operands})))
+
+    @staticmethod
+    def _tame(value: Wild) -> Value:
+        return value if any(value[1:]) else value.finite

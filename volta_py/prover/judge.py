@@ -1,0 +1,102 @@
+"""What the two halves of judging share: the graph, the findings so far, and the liberties that proofs took."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from volta_py.formats import Format
+from volta_py.limits import Deadline
+from volta_py.prover.extended import Extended, Wild
+from volta_py.prover.graph import TRUE, Graph, Node
+from volta_py.prover.prove import Prover
+from volta_py.prover.readings import describe
+from volta_py.prover.vacuity import never_defined
+from volta_py.prover.witness import Claim, Witness
+from volta_py.results import Finding, Location, Verdict
+from volta_py.terms.inputs import Inputs
+
+NON_ZERO = "denominators, and the arguments of logarithms, are non-zero wherever they are used"
+THOROUGH_FAILURES = 3  # After this many undecided claims, the rest get only the cheap steps.
+_SHOWN_INPUTS = 6
+
+Element = tuple[Node, Wild]  # When an output element is written, and as what.
+
+
+@dataclass
+class Side:
+    """One run of one side, with its outputs lifted into the graph, so that its store can be freed."""
+
+    name: str
+    complete: bool
+    outputs: dict[str, dict[int, Element]] = field(default_factory=dict)
+    origins: dict[Node, Location] = field(default_factory=dict)
+
+
+class Judge:
+    def __init__(self, inputs: Inputs, exact_constants: bool, deadline: Deadline) -> None:
+        self.inputs, self.exact_constants, self.deadline = inputs, exact_constants, deadline
+        self.graph = Graph(inputs)
+        self.extended = Extended(self.graph)
+        self.findings: list[Finding] = []
+        self.assumptions: dict[str, None] = {}
+        self.notes: dict[str, None] = {}
+
+    def prover(self, sides: list[list[Node]]) -> Prover:
+        return Prover(self.extended.selects, sides, self.exact_constants, self.deadline)
+
+    def same(self, a: Wild, b: Wild, guard: Node = TRUE) -> list[Claim]:
+        """That two values are equal. Two NaNs count as equal."""
+        finite = self.graph.all(guard, *(self.graph.negation(self.extended.special(own)) for own in (a, b)))
+        claims = [Claim(a.finite, b.finite, finite), *(Claim(x, y, guard) for x, y in zip(a[1:4], b[1:4], strict=True))]
+        return [claim for claim in claims if claim.a != claim.b]
+
+    def take_liberties(self, prover: Prover, claims: list[Claim], sides: list[Side]) -> Finding | None:
+        """List what the proofs of `claims` took for granted. Returns a finding if that may leave no input at all."""
+        self.assumptions.update((describe(*self.graph.data[node], own), None) for node, own in prover.read.items())
+        if not prover.non_zero:
+            return None
+        self.assumptions[NON_ZERO] = None
+        node = never_defined(self.graph, claims, prover.non_zero, self.deadline)
+        if node is None:
+            return None
+        return Finding(
+            Verdict.UNKNOWN,
+            "no input was found on which a denominator, or a logarithm's argument, is non-zero where it is used",
+            tuple(side.origins[node] for side in sides if node in side.origins),
+            "A proof that holds for no input is none. Check the condition around the division.",
+        )
+
+    def assignment(self, witness: Witness) -> tuple[dict[str, float], dict[str, float]]:
+        """A witness as the elements that stand out, and what the rest of each tensor holds."""
+        by_owner: dict[str, dict[int, float]] = {name: {} for name in self.inputs.by_name}
+        for variable, value in sorted(witness.inputs.items()):
+            owner = self.inputs.owner(variable)
+            by_owner[owner.name][variable] = plain_number(value, owner.format)
+        listed, defaults = {}, {}
+        for name, values in by_owner.items():
+            owner = self.inputs.by_name[name]
+            default = plain_number(min(max(0, owner.lowest), owner.highest), owner.format)
+            counts = Counter(values.values())
+            if counts and counts.most_common(1)[0][1] > max(counts[default], 1):
+                default = counts.most_common(1)[0][0]
+            if owner.shape or not values:
+                defaults[name] = default
+            listed.update({self.inputs.name(v): x for v, x in values.items() if x != default or not owner.shape})
+        return listed, defaults
+
+    def describe_input(self, witness: Witness) -> str:
+        listed, defaults = self.assignment(witness)
+        involved = {self.inputs.owner(variable).name for variable in witness.inputs}
+        parts = [f"{name} = {value:.10g}" for name, value in list(listed.items())[:_SHOWN_INPUTS]]
+        parts += [f"{len(listed) - _SHOWN_INPUTS} more (see --json)"] * (len(listed) > _SHOWN_INPUTS)
+        parts += [
+            f"{'the rest' if listed else 'all'} of {name} = {x:.10g}"
+            for name, x in defaults.items()
+            if name in involved
+        ]
+        return ", ".join(parts) or "any input"
+
+
+def plain_number(value: float, fmt: Format) -> float:
+    return float(value) if fmt.is_float else int(value)

@@ -1,0 +1,298 @@
+"""The bodies of the CUDA maths library, so that each can be read as the function that it computes.
+
+A body is given by its data flow and its exact constants. One that differs in any of them matches nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from volta_py.formats import F32, F64, S32, U32, Format
+from volta_py.prover.patterns import Pattern, anything, lift, node
+from volta_py.terms.store import Op
+
+ZERO, HALF, ONE, TWO, INFINITY = 0, 0x3F000000, 0x3F800000, 0x40000000, 0x7F800000
+LOG2E, LN2, ULP, SMALLEST = 0x3FB8AA3B, 0x3F317218, 0x34000000, 0x00800000
+EXPONENT = 0xFF800000
+ONE_64, INFINITY_64, SIGN = 0x3FF << 52, 0x7FF << 52, 1 << 31
+
+
+@dataclass(frozen=True)
+class Body:
+    """`root` computes `function(*arguments)`. It can only occur where the literal `mark` does."""
+
+    name: str
+    function: str
+    format: Format
+    mark: int
+    root: Pattern
+    arguments: tuple[Pattern, ...]
+
+
+def _select(test: Pattern, a: Pattern | int, b: Pattern | int) -> Pattern:
+    return node(Op.SELECT, test, a, b)
+
+
+def _less(a: Pattern | int, b: Pattern | int) -> Pattern:
+    return node(Op.COMPARE, a, b, detail="lt")
+
+
+def _equal(a: Pattern, b: Pattern | int) -> Pattern:
+    return node(Op.COMPARE, a, b, detail="eq")
+
+
+def _below(a: Pattern, bound: int, signed: bool = False) -> Pattern:
+    """The integer test `a < bound`, which may also be written `not a > bound - 1`."""
+    relation = "slt" if signed else "lt"
+    return node(Op.ICOMPARE, a, bound, detail=relation) | ~node(Op.ICOMPARE, bound - 1, a, detail=relation)
+
+
+def _clear(a: Pattern, bit: int) -> Pattern:
+    masked = node(Op.AND, a, bit)
+    return node(Op.ICOMPARE, masked, 0, detail="eq") | ~node(Op.ICOMPARE, masked, bit, detail="eq")
+
+
+def _plus(a: Pattern, amount: int) -> Pattern:
+    return node(Op.IADD, a, amount % (1 << 32)) | node(Op.ISUB, a, -amount % (1 << 32))
+
+
+def _call(name: str, a: Pattern) -> Pattern:
+    return node(Op.CALL, a, detail=name)
+
+
+def _abs(a: Pattern) -> Pattern:
+    return node(Op.ABS, a)
+
+
+def _double(a: Pattern, two: int = TWO) -> Pattern:
+    return (a + a) | (a * two)
+
+
+def _horner(x: Pattern, *coefficients: Pattern | int) -> Pattern:
+    return functools.reduce(lambda total, next_: x * total + next_, coefficients[1:], lift(coefficients[0]))
+
+
+def _with_sign(sign: Pattern, size: Pattern) -> Pattern:
+    return node(Op.COPYSIGN, sign, size) | node(Op.OR, node(Op.AND, sign, SIGN), size)
+
+
+def _to_float(a: Pattern) -> Pattern:
+    return node(Op.FROM_INT, a, detail=S32)
+
+
+def _expf() -> Body:
+    x = anything()
+    whole = node(Op.ADD, node(Op.SAT, x * 0x3BBB989D + HALF) * 0x437C0000, 0x4B400001, detail="rm")
+    rest = x * 0x32A57060 + (x * LOG2E - (whole + 0xCB40007F))
+    return Body("expf", "exp", F32, 0x32A57060, node(Op.SHL, whole, 23) * _call("ex2", rest), (x,))
+
+
+def _expm1f() -> Body:
+    x = anything()
+    whole = _select(_less(_abs(x), 0x3ED1EB85), ZERO, node(Op.INTEGRAL, x * LOG2E, detail="rni"))
+    rest = -whole * 0x35BFBE8E + (-whole * 0x3F317200 + x)
+    top = _equal(whole, 0x43000000)
+    exponent = _select(top, whole - ONE, whole)
+    series = rest * _horner(rest, 0x3AB5EBE6, 0x3C095663, 0x3D2AABE3, 0x3E2AA9F6, 0x3EFFFFFE) * rest + rest
+    scale = _call("ex2", exponent)
+    value = series * scale + (scale - ONE)
+    bounded = _select(_less(0x43000000, exponent), INFINITY, _select(top, _double(value), value))
+    root = _select(_equal(x, ZERO), _double(x), _select(_less(exponent, 0xC1C80000), ONE | SIGN, bounded))
+    return Body("expm1f", "expm1", F32, 0x3ED1EB85, root, (x,))
+
+
+def _reduce_logarithm(x: Pattern, scale: int, shift: int, centre: int) -> tuple[Pattern, Pattern, Pattern]:
+    """x scaled out of the subnormals, its exponent, and its significand near 1."""
+    tiny = _less(x, SMALLEST)
+    scaled = _select(tiny, x * scale, x) | x
+    field = node(Op.AND, _plus(scaled, -centre), EXPONENT)
+    exponent = (_to_float(field) * ULP + (_select(tiny, shift, ZERO) | ZERO)) | (_to_float(field) * ULP)
+    return scaled, exponent, node(Op.ISUB, scaled, field)
+
+
+def _finish_logarithm(scaled: Pattern, value: Pattern) -> Pattern:
+    return _select(
+        _equal(scaled, ZERO), EXPONENT, _select(_below(scaled, INFINITY), value, scaled * INFINITY + INFINITY)
+    )
+
+
+def _logf() -> Iterator[Body]:
+    x = anything()
+    scaled, exponent, significand = _reduce_logarithm(x, 0x4B000000, 0xC1B80000, 0x3F2AAAAB)
+    f = significand - ONE
+    series = _horner(
+        f, 0xBE055027, 0x3E1039F6, 0xBDF8CDCC, 0x3E0F2955, 0xBE2AD8B9, 0x3E4CED0B, 0xBE7FFF22, 0x3EAAAA78, HALF | SIGN
+    )
+    value = exponent * LN2 + (f * series * f + f)
+    yield Body("logf", "log", F32, 0xBE055027, _finish_logarithm(scaled, value), (x,))
+
+
+def _log2f() -> Body:
+    x = anything()
+    scaled, exponent, significand = _reduce_logarithm(x, 0x4B000000, 0xC1B80000, 0x3F3504F3)
+    f = significand - ONE
+    series = _horner(
+        f,
+        *(0x3DC6B27F, 0xBE2C7F30, 0x3E2FCF2A, 0xBE374E43, 0x3E520BF4),
+        *(0xBE763C8B, 0x3E93BF99, 0xBEB8AA49, 0x3EF6384A, 0xBF38AA3B),
+    )
+    value = exponent + (f * LOG2E + f * (f * series))
+    return Body("log2f", "log2", F32, 0x3DC6B27F, _finish_logarithm(scaled, value), (x,))
+
+
+def _log1pf() -> Body:
+    x = anything()
+    field = node(Op.AND, _plus(node(Op.ADD, x, ONE, detail="rz"), -0x3F400000), EXPONENT)
+    f = (node(Op.ISUB, 0x40800000, field) * 0x3E800000 - ONE) + node(Op.ISUB, x, field)
+    series = _horner(
+        f, 0xBD39BF78, 0x3DD80012, 0xBE0778E0, 0x3E146475, 0xBE2A68DD, 0x3E4CAF9E, 0xBE800042, 0x3EAAAAE6, HALF | SIGN
+    )
+    value = _to_float(field) * ULP * LN2 + (f * series * f + f)
+    special = _select(_equal(x, ZERO), SIGN, _select(_below(x, 0xBF800001, True), value, x * INFINITY + INFINITY))
+    return Body("log1pf", "log1p", F32, 0xBD39BF78, _select(_below(x, INFINITY), value, special), (x,))
+
+
+def _tanhf() -> Body:
+    x = anything()
+    size, square = _abs(x), x * x
+    large = _call("rcp", _call("ex2", size * 0x4038AA3B) + ONE) * (TWO | SIGN) + ONE
+    small = _horner(square, 0x3C80F082, 0xBD563CAE, 0x3E085941, 0xBEAAA9ED, ZERO) * x + x
+    root = _select(_less(size, 0x3F19999A), small, _with_sign(x, _select(_less(size, 0x41102CB4), large, ONE)))
+    return Body("tanhf", "tanh", F32, 0x3C80F082, root, (x,))
+
+
+def _erff() -> Body:
+    x = anything()
+    size = _abs(x)
+    small = _less(size, 0x3F8060FE)
+    pairs = zip(
+        (0x38B1E96A, 0xBA574D20, 0x3BAAD5EA, 0xBCDC1BE7, 0x3DE718AF, 0xBEC093AC, 0x3E0375D3),
+        (0x38EB4C3A, 0xBAAE005B, 0x3C09919F, 0xBD24D99A, 0x3E235519, 0x3F69B4F9, 0x3F210A14),
+        strict=True,
+    )
+    factor = _select(small, x, -size)
+    value = _horner(_select(small, x * x, size), *(_select(small, a, b) for a, b in pairs)) * factor + factor
+    return Body("erff", "erf", F32, 0x38EB4C3A, _select(small, value, _with_sign(x, -_call("ex2", value) + ONE)), (x,))
+
+
+def _trigonometry() -> Iterator[Body]:
+    """For small angles: the machine takes that branch, and says so."""
+    x = anything()
+    quadrant = node(Op.TO_INT, x * 0x3F22F983, detail="rni")
+    turns = _to_float(quadrant)
+    angle = turns * 0xA7C234C5 + (turns * 0xB3A22168 + (turns * 0xBFC90FDA + x))
+    square = angle * angle
+    sines, cosines = (0xB94D4153, 0x3C0885E4, 0xBE2AAAA8), (square * 0x37CBAC00 + 0xBAB607ED, 0x3D2AAABB, 0xBEFFFFFF)
+    sine, cosine = _horner(square, *sines) * (square * angle + ZERO) + angle, _horner(square, *cosines) * square + ONE
+    for name, turn in (("sin", quadrant), ("cos", _plus(quadrant, 1))):
+        even, odd = _clear(turn, 1), ~_clear(turn, 1)
+        if name == "cos":
+            even, odd = even | ~_clear(quadrant, 1), odd | _clear(quadrant, 1)
+        lead = _select(even, angle, ONE)
+        series = _horner(square, *(_select(even, a, b) for a, b in zip(sines, cosines, strict=True)))
+        value = (series * (square * lead + ZERO) + lead) | _select(even, sine, cosine)
+        root = _select(_clear(turn, 2), value, (value * (ONE | SIGN) + ZERO) | (-value + ZERO) | -value)
+        yield Body(f"{name}f", name, F32, 0xA7C234C5, root, (x,))
+
+
+def _powf() -> Body:
+    """Only the magnitude, |x|^y. The tests for zeros and signs around it are read as they stand."""
+    x, y = anything(), anything()
+    _, exponent, significand = _reduce_logarithm(x, 0x4B800000, 0xC1C00000, 0x3F3504F3)
+    f = significand - ONE
+    scale = _call("rcp", significand + ONE)
+    u = _double(f) * scale
+    square = u * u
+    error = scale * (-u * f + _double(f - u))
+    series = _horner(square, 0x3A2C32E4, 0x3B52E7DB, 0x3C93BB73, 0x3DF6384F) * square
+    head = u * LOG2E + exponent
+    tail = series * u + (
+        series * 0x40400000 * error + (u * 0x32A55E34 + (error * LOG2E + (u * LOG2E + (exponent - head))))
+    )
+    high = head + tail
+    product = high * y
+    whole = node(Op.INTEGRAL, product, detail="rni")
+    rest = ((tail - (high - head)) * y + (high * y - product)) + (product - whole)
+    power = _horner(rest, 0x391FCB8E, 0x3AAF85ED, 0x3C1D9856, 0x3D6357BB, 0x3E75FDEC, LN2, ONE)
+    bias = _select(_less(ZERO, whole), 0, 0x83000000)
+    count = node(Op.TO_INT, whole, detail="rzi") | node(Op.TO_INT, product, detail="rni")
+    value = power * (_plus(bias, 0x7F000000) | _select(_less(ZERO, whole), 0x7F000000, 0x02000000))
+    value = value * node(Op.ISUB, node(Op.SHL, count, 23), bias)
+    root = _select(_less(0x43180000, _abs(product)), _select(_less(product, ZERO), ZERO, INFINITY), value)
+    return Body("powf", "pow", F32, 0x391FCB8E, root, (x, y))
+
+
+def _halves(a: Pattern) -> tuple[Pattern, Pattern]:
+    return node("slice", a, detail=((0, 4), F64)), node("slice", a, detail=((4, 4), F64))
+
+
+def _exp() -> Body:
+    x = anything()
+    shifted = x * 0x3FF71547652B82FE + 0x4338000000000000
+    whole, count = shifted + 0xC338000000000000, _halves(shifted)[0]
+    rest = whole * 0xBC7ABC9E3B39803F + (whole * 0xBFE62E42FEFA39EF + x)
+    low, high = _halves(
+        _horner(
+            rest,
+            *(0x3E5ADE1569CE2BDF, 0x3E928AF3FCA213EA, 0x3EC71DEE62401315, 0x3EFA01997C89EB71, 0x3F2A01A014761F65),
+            *(0x3F56C16C1852B7AF, 0x3F81111111122322, 0x3FA55555555502A1, 0x3FC5555555555511, 0x3FE000000000000B),
+            *(ONE_64, ONE_64),
+        )
+    )
+    size = _abs(_halves(x)[1])
+    half = node(Op.SHR, node(Op.IADD, count, node(Op.SHR, count, 31, detail=U32)), 1, detail=S32)
+    scale = node(Op.JOIN, 0, _plus(node(Op.SHL, node(Op.ISUB, count, half), 20), 0x3FF00000))
+    twice = node(Op.JOIN, low, node(Op.IADD, high, node(Op.SHL, half, 20))) * scale
+    outer = _select(_less(size, 0x40874800), twice, _select(_less(x, ZERO), ZERO, x + INFINITY_64))
+    inner, near = node(Op.IADD, high, node(Op.SHL, count, 20)), _less(size, 0x4086232B)
+    return Body("exp", "exp", F64, 0x3E5ADE1569CE2BDF, _select(near, node(Op.JOIN, low, inner), outer), (x,))
+
+
+def _log() -> Body:
+    x = anything()
+    tiny, boosted = _below(_halves(x)[1], 0x100000, True), x * 0x4350000000000000
+    scaled = _select(tiny, boosted, x)
+    low, high = (_select(tiny, a, b) for a, b in zip(_halves(boosted), _halves(x), strict=True))
+    top = node(Op.OR, node(Op.AND, high, lift(0x800FFFFF) | 0xFFFFF), 0x3FF00000)
+    small = _below(top, 0x3FF6A09F, True) | _below(top, 0x3FF6A09F)
+    significand = _select(small, node(Op.JOIN, low, top), node(Op.JOIN, low, _plus(top, -0x100000)))
+    count = node(Op.IADD, _select(tiny, -1077 % (1 << 32), -1023 % (1 << 32)), node(Op.SHR, high, 20))
+    count = _select(small, count, _plus(count, 1))
+    exponent = node(Op.JOIN, node(Op.XOR, count, SIGN), 0x43300000) - 0x4330000080000000
+    total, f = significand + ONE_64, significand - ONE_64
+    guess = _call("rcp", total)
+    miss = -total * guess + ONE_64
+    scale = (miss * miss + miss) * guess + guess
+    u = _double(f * scale, 1 << 62)
+    square = u * u
+    series = _horner(
+        square,
+        *(0x3EB1380B3AE80F1E, 0x3ED0EE258B7A8B04, 0x3EF3B2669F02676F, 0x3F1745CBA9AB0956),
+        *(0x3F3C71C72D1B5154, 0x3F624924923BE72D, 0x3F8999999999A3C4, 0x3FB5555555555554),
+    )
+    tail = square * series * u + scale * (-u * f + _double(f - u, 1 << 62))
+    head = exponent * 0x3FE62E42FEFA39EF + u
+    value = head + (exponent * 0x3C7ABC9E3B39803F + (tail - ((-exponent * 0x3FE62E42FEFA39EF + head) - u)))
+    special = _select(_equal(_halves(scaled)[1] | high, ZERO), 0xFFF << 52, scaled * INFINITY_64 + INFINITY_64)
+    return Body(
+        "log", "log", F64, 0x3EB1380B3AE80F1E, _select(_below(_plus(high, -1), 0x7FEFFFFF), value, special), (x,)
+    )
+
+
+@functools.cache
+def bodies() -> tuple[Body, ...]:
+    return (
+        _expf(),
+        _expm1f(),
+        *_logf(),
+        _log2f(),
+        _log1pf(),
+        _tanhf(),
+        _erff(),
+        *_trigonometry(),
+        _powf(),
+        _exp(),
+        _log(),
+    )

@@ -1,0 +1,265 @@
+"""Lifts one side's terms into the graph: bits get their meaning, and library bodies become functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from volta_py.formats import BF16, BY_TAG, F32, PRED, U32, U64, UNSIGNED, Format
+from volta_py.limits import Deadline, Undecided, Unsupported
+from volta_py.prover.extended import Extended, Value
+from volta_py.prover.graph import FALSE, MINUS_ONE, ONE, TRUE, Kind, Node
+from volta_py.prover.library import Body, bodies
+from volta_py.prover.patterns import Matcher
+from volta_py.prover.sums import WANT_SHIFT, Sums
+from volta_py.results import Location
+from volta_py.terms import refs as r
+from volta_py.terms.refs import Array
+from volta_py.terms.store import Op, Site
+from volta_py.terms.trace import Trace
+from volta_py.terms.walk import postorder
+
+Plan = tuple[list[int], Callable[..., Value]]  # The keys of some operands, and how to build the value from theirs.
+_WANT = 15 << WANT_SHIFT
+_INTEGER_MASK, _INTEGER_AS_F32 = r.KIND | r.TAG | _WANT, r.make(r.ROW, U32) | F32.tag << WANT_SHIFT
+
+
+def key(ref: int, fmt: Format) -> int:
+    return ref | fmt.tag << WANT_SHIFT
+
+
+class Lifter:
+    def __init__(self, trace: Trace, extended: Extended, deadline: Deadline, outputs: list[Array]) -> None:
+        self.trace, self.store = trace, trace.store
+        self.extended, self.graph, self.words = extended, extended.graph, extended.words
+        self.deadline = deadline
+        self.origins: dict[Node, Location] = {}  # Where each node was first computed on this side.
+        self.functions: dict[str, None] = {}  # The library functions that were recognised.
+        self._sums = Sums(self.store, outputs)
+        self._matcher = Matcher(self.store)
+        self._bodies = [body for body in bodies() if self._may_occur(body)]
+        self._values: dict[int, Value] = {}
+        self._plans: dict[int, Plan] = {}
+
+    def lift(self, ref: int, fmt: Format) -> Value:
+        """The value of `ref`, read in `fmt`. For an integer, any number congruent to it."""
+        values, root = self._values, key(ref, fmt)
+        for count, current in enumerate(postorder([root], self._operands, values)):
+            operands, build = self._plans.pop(current)
+            value = values[current] = build(*[values[operand] for operand in operands])
+            if current & r.KIND == r.ROW and (location := self.store.row(current)[0].location):
+                self.origins.setdefault(value if isinstance(value, int) else value.finite, location)
+            if not count % 1024:
+                self.deadline.check("reading the kernel's terms")
+        return values[root]
+
+    def number(self, value: Value, fmt: Format) -> Value:
+        """A lifted value as the number that it means in `fmt`."""
+        return value if fmt.is_float else self.extended.plain(lambda word: self.words.number(word, fmt), value)
+
+    def written(self, ref: int, blank: int | None, fmt: Format) -> tuple[Node, Value]:
+        """For an output element that starts as `blank`: the condition under which it is written, and its value then."""
+        graph, conditions, stores = self.graph, [], []
+        while ref & (r.KIND | r.SLICE) == r.ROW and self.store.row(ref)[0].op is Op.STORE and blank is not None:
+            _, guard, new, ref = self.store.row(ref)
+            stores.append((self.lift(guard, PRED), self.lift(new, fmt)))
+        value = stores[-1][1] if ref == blank and stores else self.lift(ref, fmt)
+        for test, stored in reversed(stores):
+            conditions.append(test if isinstance(test, int) else test.finite)
+            value = self.extended.select(test, stored, value)
+        return graph.any(*conditions) if ref == blank and stores else TRUE, value
+
+    def _may_occur(self, body: Body) -> bool:
+        sign, size = 1 << (body.format.bits - 1), 1 << 64
+        return any(
+            (bits + size // 2) % size - size // 2 in self.trace.immediates for bits in (body.mark, body.mark ^ sign)
+        )
+
+    def _operands(self, current: int) -> list[int]:
+        plan = self._plans[current] = self._plan(current & ~_WANT, BY_TAG[current >> WANT_SHIFT & 15])
+        return plan[0]
+
+    def _plan(self, ref: int, want: Format) -> Plan:
+        extended, kind = self.extended, ref & r.KIND
+        if (bits := self.store.bits(ref)) is not None:
+            return [], lambda: extended.constant(bits, want) if want.is_float else self.graph.const(bits)
+        if kind == r.UNWRITTEN:
+            return [], lambda: extended.unwritten(self.store.origins[ref & r.INDEX])
+        held = r.format_of(ref)
+        site, a, b, c = self.store.row(ref) if kind == r.ROW else (None, 0, 0, 0)
+        if ref & r.SLICE:
+            return self._plan_slice(ref, want, site, a, b, c)
+        if site and site.op in (Op.SELECT, Op.STORE):
+            if want.is_float and (found := self._recognise(ref, want, Op.SELECT)):
+                return found
+            return [key(a, PRED), key(b, want), key(c, want)], lambda *abc: extended.select(*abc, want is PRED)
+        if site and site.op is Op.JOIN and want is F32 and a == 0:
+            return [key(b, BF16)], _same
+        if held is not want:
+            if not want.is_float:
+                return [key(ref, held)], (lambda x: extended.to_bits(x, held)) if held.is_float else _same
+            return [key(ref, UNSIGNED[held.bits])], lambda word: extended.from_bits(word, want)
+        if site is None:
+            return [], lambda: self.graph.node(Kind.INPUT, (), ref & r.INDEX)
+        return self._plan_row(ref, site, a, b, c)
+
+    def _plan_slice(self, ref: int, want: Format, site: Site | None, a: int, b: int, c: int) -> Plan:
+        offset, size = r.slice_of(ref)
+
+        def cut(whole: int, start: int, total: int) -> int:
+            if (bits := self.store.bits(whole)) is not None:
+                return bits >> 8 * start & ((1 << 8 * size) - 1)
+            return whole if size == total else int(r.cut(whole, start, size))
+
+        if site and site.op in (Op.SELECT, Op.STORE):
+            arms = [key(cut(arm, offset, site.result.size), want) for arm in (b, c)]
+            return [key(a, PRED), *arms], self.extended.select
+        if site and site.op is Op.JOIN:
+            half = site.source.size
+            return [key(cut(a if offset < half else b, offset % half, half), want)], _same
+        if want.is_float:
+            return [key(ref, UNSIGNED[want.bits])], lambda word: self.extended.from_bits(word, want)
+        whole = key(ref & ~r.SLICE, UNSIGNED[r.format_of(ref).bits])
+        return [whole], lambda word: self.extended.plain(lambda own: self.words.field(own, 8 * offset, 8 * size), word)
+
+    def _plan_row(self, ref: int, site: Site, a: int, b: int, c: int) -> Plan:
+        extended, words, op, source = self.extended, self.words, site.op, site.source
+        x, y, z = key(a, source), key(b, source), key(c, source)
+        if op in (Op.COMPARE, Op.TO_INT, Op.INTEGRAL) and (closed := self.trace.known.closed(ref)):
+            return [key(self.store.constant(closed.bits), r.format_of(ref))], _same
+        if site.result.is_float and (op is Op.DOT or self._sums.long[ref & r.INDEX]):
+            return self._plan_sum(*self._sums.flatten(ref & r.INDEX))
+        match op:
+            case Op.ADD | Op.SUB:
+                return [x, y], lambda p, q: extended.sum((p, ONE, q, ONE if op is Op.ADD else MINUS_ONE))
+            case Op.MUL | Op.FMA:
+                return self._plan_sum(None, [x, y], [z] if op is Op.FMA else [])
+            case Op.DIV:
+                return [x, y], lambda p, q: extended.sum((p, extended.inverse(q)))
+            case Op.NEG | Op.ABS | Op.SAT:
+                return [x], {Op.NEG: extended.negate, Op.ABS: extended.absolute, Op.SAT: extended.saturate}[op]
+            case Op.MIN | Op.MAX:
+                return [x, y], lambda p, q: extended.extreme(Kind[op.name], p, q, "NaN" in site.flags)
+            case Op.COPYSIGN:
+                return [x, y], extended.copysign
+            case Op.CALL:
+                return [x], lambda p: self._call(site.mode, p)
+            case Op.ROUND:
+                return [x], _same
+            case Op.INTEGRAL:
+                return [x], lambda p: extended.integral(site.mode, p)
+            case Op.COMPARE:
+                return [x, y], lambda p, q: extended.compare(site.mode, p, q)
+            case Op.TO_INT:
+                return [x], lambda p: extended.to_integer(site.mode, p, source, site.result)
+            case Op.FROM_INT:
+                return [x], lambda p: self.number(p, source)
+            case Op.GATHER:
+                return [key(a, U64)], lambda p: extended.plain(lambda offset: words.gather(site.subject, offset), p)
+            case Op.DOT:
+                return self._plan_integer_dot(ref, site)
+            case Op.TICKET | Op.FRAGMENT | Op.UNMODELLED:
+                raise refusal(site)
+        return [x, y], lambda p, q: extended.plain(lambda s, t: words.apply(op, source, site.mode, s, t), p, q)
+
+    def _plan_sum(self, dot: object, factors: list[int], addends: list[int]) -> Plan:
+        """The last multiplication of `expf` may have been fused into the sum."""
+        calls: list[Plan] = []
+        suspects = (
+            {at & ~1 for at, factor in enumerate(factors) if factor & _INTEGER_MASK == _INTEGER_AS_F32}
+            if self._bodies
+            else ()
+        )
+        for at in sorted(suspects, reverse=True):
+            if found := self._recognise((factors[at] & ~_WANT, factors[at + 1] & ~_WANT), F32, Op.MUL):
+                calls.append(found)
+                del factors[at : at + 2]
+        count, plain = len(factors), len(factors) + len(addends)
+
+        def build(*values: Value) -> Value:
+            terms = [*values[count:plain], *(own(value) for (_, own), value in zip(calls, values[plain:], strict=True))]
+            if dot:
+                terms.append(self.graph.node(Kind.DOT, (), dot))
+            return self.extended.sum([*values[:count], *(factor for term in terms for factor in (term, ONE))])
+
+        return [*factors, *addends, *(operands[0] for operands, _ in calls)], build
+
+    def _plan_integer_dot(self, ref: int, site: Site) -> Plan:
+        (depth, right), (addend, *factors) = site.subject, self.store.operands(ref)
+        formats = [site.source] * depth + [right] * depth
+
+        def build(total: Node, *words: Node) -> Node:
+            numbers = [self.words.number(word, fmt) for word, fmt in zip(words, formats, strict=True)]
+            return self.graph.sum(
+                [total, ONE, *(n for pair in zip(numbers, numbers[depth:], strict=False) for n in pair)]
+            )
+
+        keys = [key(addend, site.result), *map(key, factors, formats)]
+        return keys, lambda *values: self.extended.plain(build, *values)
+
+    def _recognise(self, term: int | tuple[int, int], fmt: Format, op: Op) -> Plan | None:
+        for body in self._bodies:
+            if body.format is fmt and body.root.op is op and (found := self._matcher.match(body.root, term, fmt)):
+                break
+        else:
+            return None
+        self.functions[body.name] = None
+        arguments = [found[argument] for argument in body.arguments]
+
+        def build(*values: Value) -> Value:
+            signed = [
+                self.extended.negate(v) if negated else v for v, (_, negated) in zip(values, arguments, strict=True)
+            ]
+            return self._call(body.function, *signed)
+
+        return [key(ref, fmt) for ref, _ in arguments if isinstance(ref, int)], build
+
+    def _call(self, name: str, x: Value, y: Value = FALSE) -> Value:
+        extended, log2e = self.extended, self.graph.call("log2e")
+        match name:
+            case "rcp":
+                return extended.inverse(x)
+            case "rsqrt":
+                return extended.inverse(extended.call("sqrt", x))
+            case "ex2":
+                return extended.call("exp", extended.sum((x, self.graph.inverse(log2e))))
+            case "lg2" | "log2":
+                return extended.sum((extended.call("log", x), log2e))
+            case "expm1":
+                return extended.sum((extended.call("exp", x), ONE, ONE, MINUS_ONE))
+            case "log1p":
+                return extended.call("log", extended.sum((x, ONE, ONE, ONE)))
+            case "pow":
+                return extended.call("exp", extended.sum((y, extended.call("log", x))))
+        return extended.call(name, x)
+
+
+def _same(value: Value) -> Value:
+    return value
+
+
+def refusal(site: Site) -> Undecided:
+    """Why a term that stands for something unmodelled cannot be used."""
+    where = [site.location] if site.location else []
+    if site.op is Op.TICKET:
+        hint = "Only a result that is unused, or that decides who comes last, is modelled."
+        return Undecided("the result of this atomic depends on the schedule, and it is used", hint, *where)
+    if site.op is Op.FRAGMENT:
+        hint = "Store the fragment and work on it in memory, or use `mma.sync`, whose layouts are specified."
+        return Unsupported(
+            "an element of this `wmma` fragment is used alone, and the ISA leaves its layout open", hint, *where
+        )
+    return Unsupported(f"{site.mode} is not modelled, and its value is used", "Pass the value as an argument.", *where)
+
+
+def is_suspect(trace: Trace, roots: list[Array]) -> bool:
+    """Whether anything unwritten or unmodelled is about at all. If not, there is no need to trace where it goes."""
+    store = trace.store
+    if any(site.op in (Op.TICKET, Op.FRAGMENT, Op.UNMODELLED) for site in store.sites):
+        return True
+    columns = (*roots, store.lists[: store.listed], *(column[: store.count] for column in store.columns[1:]))
+    step = 1 << 18
+    return any(
+        np.any(refs[at : at + step] & r.KIND == r.UNWRITTEN) for refs in columns for at in range(0, len(refs), step)
+    )

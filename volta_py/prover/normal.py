@@ -1,0 +1,339 @@
+"""Brings graph nodes to the normal form: polynomials over atoms. A condition becomes 0, 1, or one atom."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from volta_py.prover import intervals
+from volta_py.prover import polynomials as p
+from volta_py.prover.atoms import Atom
+from volta_py.prover.functions import SHORT, Functions
+from volta_py.prover.graph import Graph, Kind, Node
+from volta_py.prover.polynomials import SHIFT, Monomial, Poly
+from volta_py.prover.readings import Reading
+from volta_py.prover.selects import Selects
+from volta_py.terms.walk import postorder
+
+_MAX_PRODUCT = 16
+_TRUE: Poly = {(): 1}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What one attempt at a proof takes for granted."""
+
+    readings: Mapping[Node, Reading] = field(default_factory=dict)
+    open_exponents: bool = False
+    # In a case split: the signs of some monomials, and what some inputs equal.
+    signs: Mapping[Monomial, int] | None = None
+    values: Mapping[int, Poly] = field(default_factory=dict)
+
+
+def count_uses(graph: Graph, roots: Iterable[Node]) -> Counter[Node]:
+    roots = list(roots)
+    uses = Counter(roots)
+    for node in graph.cone(roots):
+        uses.update(graph.args[node])
+    return uses
+
+
+class Normaliser:
+    def __init__(self, selects: Selects, functions: Functions, uses: Counter[Node], setting: Setting) -> None:
+        self.graph, self.winners = selects.graph, selects.winners
+        self.functions, self.atoms = functions, functions.atoms
+        self.uses = uses
+        self.setting = setting
+        self.read: dict[Node, Reading] = {}  # The readings that were used.
+        self.non_zero: set[Node] = set()  # The quotients and logarithms whose arguments were taken to be non-zero.
+        self.undecided: list[Monomial] = []  # The monomials whose signs conditions turned on, innermost first.
+        self._polys: dict[Node, Poly] = {}
+        self._sizes: dict[Node, int] = {}
+        self._rescaled: dict[tuple[Monomial, Node], Monomial] = {}
+
+    def normal(self, root: Node) -> Poly:
+        polys = self._polys
+        for count, node in enumerate(postorder([root], self._needs, polys)):
+            poly = self._build(node)
+            if node == root and self.uses[node] <= 1:
+                return poly
+            shared = self.uses[node] > 1 or len(poly) > 8 * SHORT
+            polys[node] = p.single(self.atoms.name(poly)) if shared and self.functions.deserves_name(poly) else poly
+            if not count % 256:
+                self.atoms.deadline.check("normalising the outputs")
+        return polys[root]
+
+    def _inlined(self, a: Node, b: Node) -> Node | None:
+        """Of two factors, the sum that is used nowhere else, over which the other is distributed."""
+        kinds, uses = self.graph.kinds, self.uses
+        first = kinds[a] is Kind.SUM and uses[a] == 1
+        if kinds[b] is Kind.SUM and uses[b] == 1:
+            return b if not first or self._size(b) > self._size(a) else a
+        return a if first else None
+
+    def _size(self, root: Node) -> int:
+        graph, sizes = self.graph, self._sizes
+        for node in postorder(
+            [root], lambda own: [a for a in graph.args[own] if graph.kinds[a] is Kind.SUM and self.uses[a] == 1], sizes
+        ):
+            sizes[node] = sum(sizes.get(arg, 1) for arg in graph.args[node])
+        return sizes[root]
+
+    def _leaves(self, root: Node) -> list[Node]:
+        """What a sum or a maximum is made from, below the nodes of its kind that only it uses."""
+        graph, kind, leaves, stack = self.graph, self.graph.kinds[root], [], [root]
+        while stack:
+            args = graph.args[stack.pop()]
+            private = {arg for arg in args if self.uses[arg] == 1 and graph.kinds[arg] is kind}
+            if kind is Kind.SUM and private:
+                private = {own for pair in zip(args[::2], args[1::2], strict=True) if (own := self._inlined(*pair))}
+            stack += private
+            leaves += [arg for arg in args if arg not in private] if private else args
+        return leaves
+
+    def _needs(self, node: Node) -> Iterable[Node]:
+        if self.graph.kinds[node] in (Kind.SUM, Kind.MAX, Kind.MIN):
+            return self._leaves(node)
+        if self._is_tournament(node):
+            return [value for _, value in self.winners[node].entries]
+        return self.graph.args[node]
+
+    def _is_tournament(self, node: Node) -> bool:
+        return node in self.winners and len(self.winners[node].entries) > 2 and self.setting.signs is None
+
+    def _sum(self, root: Node) -> Poly:
+        """Walks down from the root with the product of the factors passed, so each term is multiplied once."""
+        atoms, polys, times, rescaled = self.atoms, self._polys, self.atoms.times, self._rescaled
+        total: Poly = {}
+        stack = [(root, _TRUE)]
+        while stack:
+            node, scale = stack.pop()
+            args = self.graph.args[node]
+            lead, factor = next(iter(scale.items())) if len(scale) == 1 else (None, 0)
+            for a, b in zip(args[::2], args[1::2], strict=True):
+                x, y = polys.get(a), polys.get(b)
+                if x is None or y is None:
+                    inner, other = (a, y) if x is None else (b, x)
+                    assert other is not None
+                    stack.append((inner, self._times(scale, other)))
+                elif lead is not None and len(x) == len(y) == 1:
+                    ((m, c),), ((n, d),) = x.items(), y.items()
+                    if lead:
+                        # The weights of an attention row meet the same rescaling in every output column.
+                        if len(n) > len(m) or (len(n) == len(m) and n > m):
+                            m, n, a = n, m, b
+                        m = rescaled.get((lead, a)) or rescaled.setdefault((lead, a), times(lead, m))
+                    monomial = times(m, n)
+                    total[monomial] = total.get(monomial, 0) + factor * c * d
+                else:
+                    for monomial, coefficient in atoms.product(scale, self._times(x, y)).items():
+                        total[monomial] = total.get(monomial, 0) + coefficient
+        return total if all(total.values()) else {m: c for m, c in total.items() if c}
+
+    def _times(self, a: Poly, b: Poly) -> Poly:
+        if len(a) * len(b) > _MAX_PRODUCT and min(len(a), len(b)) > 1:
+            a, b = (p.single(self.atoms.name(poly)) for poly in (a, b))
+        return a if b == _TRUE else self.atoms.product(a, b)
+
+    def _build(self, node: Node) -> Poly:
+        graph, functions, atoms = self.graph, self.functions, self.atoms
+        kind, data = graph.kinds[node], graph.data[node]
+        if kind is Kind.SUM:
+            return self._sum(node)
+        args = [self._polys[arg] for arg in self._needs(node)]
+        match kind:
+            case Kind.CONST:
+                return p.constant(data)
+            case Kind.LITERAL:
+                return self._literal(node)
+            case Kind.INPUT:
+                return self.setting.values.get(data, p.variable(data))
+            case Kind.DOT:
+                return atoms.dot(data)
+            case Kind.INVERSE:
+                self._take_non_zero(node, args[0])
+                return functions.inverse(args[0])
+            case Kind.MAX:
+                return self._maximum(args)
+            case Kind.MIN:
+                return p.scaled(self._maximum([p.scaled(arg, -1) for arg in args]), -1)
+            case Kind.CALL:
+                return self._call(node, data, args)
+            case Kind.SELECT:
+                return self._tournament(node, args) if self._is_tournament(node) else self._select(*args)
+            case Kind.FIELD:
+                return functions.field(args[0], *data)
+            case Kind.BITWISE:
+                args.sort(key=lambda arg: atoms.name(arg)[::-1])
+                return functions.opaque("bitwise", *args, data=data, bounds=graph.range(node), integral=True)
+            case Kind.BITS | Kind.FLOAT | Kind.GATHER:
+                integral = kind is Kind.BITS or (kind is Kind.GATHER and not data.format.is_float)
+                if kind is Kind.GATHER and not args[0].keys() - {()} and 0 <= args[0].get((), 0) < data.count:
+                    return p.variable(data.first + int(args[0].get((), 0)))
+                return functions.opaque(
+                    kind.name.lower(), *args, data=data, bounds=graph.range(node), integral=integral
+                )
+            case Kind.LESS:
+                return self.sign_is(p.subtracted(args[1], args[0]), 1)
+            case Kind.EQUAL:
+                return self.sign_is(p.subtracted(args[1], args[0]), 0)
+            case Kind.NOT:
+                return self._negation(args[0])
+            case Kind.AND:
+                return self._conjunction(args)
+        return _TRUE
+
+    def _literal(self, node: Node) -> Poly:
+        reading = self.setting.readings.get(node)
+        if reading is None:
+            return p.constant(self.graph.data[node][0])
+        self.read[node] = reading
+        roots = self.functions.sqrt(p.constant(reading.root))
+        return p.scaled(
+            self.atoms.product(roots, self.functions.power(self.functions.log2e, reading.log2e)), reading.rational
+        )
+
+    def _take_non_zero(self, node: Node, argument: Poly) -> None:
+        atoms = self.atoms
+        coefficient, monomial = atoms.name(argument)
+        if not coefficient or not all(
+            atoms[a].positive or atoms.atom_bounds(a)[1] < 0 for a, _ in atoms.factors(monomial)
+        ):
+            low, high = self.graph.range(self.graph.args[node][0])
+            if low <= 0 <= high:
+                self.non_zero.add(node)
+
+    def _call(self, node: Node, name: str, args: list[Poly]) -> Poly:
+        functions = self.functions
+        match name:
+            case "log2e":
+                return functions.log2e
+            case "exp" | "tanh":
+                return (functions.exp if name == "exp" else functions.tanh)(args[0], self.setting.open_exponents)
+            case "log":
+                self._take_non_zero(node, args[0])
+                return functions.log(args[0])
+            case "sqrt":
+                self._learn_sign(args[0], self.graph.range(self.graph.args[node][0]))
+                return functions.sqrt(args[0])
+            case "erf" | "sin" | "cos":
+                return functions.odd_or_even(name, args[0])
+            case "floor" | "rint":
+                return functions.rounded(name, args[0])
+        if not args[0].keys() - {()}:
+            value = int(args[0].get((), 0))
+            return p.constant(1 << value if name == "pow2" else value.bit_length())
+        return functions.opaque(name, *args, bounds=self.graph.range(node), integral=True, positive=name == "pow2")
+
+    def _learn_sign(self, poly: Poly, bounds: intervals.Interval) -> None:
+        """A sum of squares is plainly not negative; the other side may compute the same polynomial another way."""
+        coefficient, monomial = self.atoms.name(poly)
+        if bounds[0] >= 0 and self.setting.signs is None and len(monomial) == 1 and coefficient:
+            ((number, power),) = self.atoms.factors(monomial)
+            atom, (low, high) = self.atoms[number], self.atoms.atom_bounds(number)
+            if power == 1 and atom.kind == "name" and atom.pure:
+                atom.bounds = (max(low, 0), high) if coefficient > 0 else (low, min(high, 0))
+                atom.positive |= coefficient > 0 and bounds[0] > 0
+
+    def _signed_part(self, poly: Poly) -> tuple[int, Monomial]:
+        """A sign and a monomial whose product has the sign of the polynomial."""
+        atoms = self.atoms
+        coefficient, monomial = atoms.name(poly)
+        kept = tuple(factor for factor in monomial if not atoms[factor >> SHIFT].positive)
+        return (coefficient > 0) - (coefficient < 0), kept
+
+    def sign_is(self, poly: Poly, wanted: int) -> Poly:
+        """The condition that the polynomial is positive (1) or zero (0)."""
+        atoms, signs = self.atoms, self.setting.signs or {}
+        sign, monomial = self._signed_part(poly)
+        if not monomial or monomial in signs:
+            return p.constant(int(sign * signs.get(monomial, 1) == wanted))
+        signed = {monomial: sign if wanted else 1}
+        low, high = atoms.bounds(signed)
+        if low > 0 or high < 0:
+            return p.constant(int((low > 0) - (high < 0) == wanted))
+        if wanted and self.functions.is_non_negative(p.scaled(signed, -1)):
+            return {}
+        self.undecided.append(monomial)
+        return self.functions.opaque("positive" if wanted else "zero", signed, bounds=(0, 1), integral=True)
+
+    def _atom(self, condition: Poly) -> Atom:
+        return self.atoms[min(p.atoms_of(condition))]
+
+    def _negation(self, condition: Poly) -> Poly:
+        if not condition or condition == _TRUE:
+            return p.subtracted(_TRUE, condition)
+        atom = self._atom(condition)
+        return (
+            atom.args[0]
+            if atom.kind == "not"
+            else self.functions.opaque("not", condition, bounds=(0, 1), integral=True)
+        )
+
+    def _conjunction(self, conditions: list[Poly]) -> Poly:
+        if not all(conditions):
+            return {}
+        members = {
+            min(own)
+            for c in conditions
+            if c != _TRUE
+            for own in (self._atom(c).args if self._atom(c).kind == "and" else (c,))
+        }
+        polys: list[Poly] = [{member: 1} for member in sorted(members)]
+        if any(self._atom(poly).kind == "not" and min(self._atom(poly).args[0]) in members for poly in polys):
+            return {}
+        if len(polys) < 2:
+            return polys[0] if polys else _TRUE
+        return self.functions.opaque("and", *polys, bounds=(0, 1), integral=True)
+
+    def _maximum(self, args: list[Poly]) -> Poly:
+        if self.setting.signs is None:
+            return self.functions.maximum(args)
+        best = args[0]
+        for arg in args[1:]:
+            best = self._select(self.sign_is(p.subtracted(arg, best), 1), arg, best)
+        return best
+
+    def _select(self, test: Poly, a: Poly, b: Poly) -> Poly:
+        atoms, functions = self.atoms, self.functions
+        if not test or test == _TRUE:
+            return a if test else b
+        condition = self._atom(test)
+        if condition.kind == "not":
+            return self._select(condition.args[0], b, a)
+        sign, monomial = self._signed_part(p.subtracted(a, b))
+        if not sign:
+            return a if len(a) <= len(b) else b
+        if condition.kind in ("positive", "zero"):
+            ((tested, direction),) = condition.args[0].items()
+            if condition.kind == "zero" and all(power > 0 for _, power in atoms.factors(monomial)):
+                if p.atoms_of({tested: 1}) <= p.atoms_of({monomial: 1}):
+                    return b
+            elif condition.kind == "positive" and tested == monomial:
+                return p.scaled(
+                    functions.maximum([p.scaled(arm, sign * direction) for arm in (a, b)]), sign * direction
+                )
+        coefficient, factor = atoms.name(a or b)
+        if not (a and b) and all(power > 0 or atoms[atom].positive for atom, power in atoms.factors(factor)):
+            # A mask: the same as multiplying by it. Not for a quotient, which must stay under its guard.
+            return atoms.product(test if a else self._negation(test), {factor: coefficient})
+        integral = all(c.denominator == 1 and atoms.is_integral(m) for arm in (a, b) for m, c in arm.items())
+        bounds, positive = (
+            intervals.hull(atoms.bounds(a), atoms.bounds(b)),
+            atoms.is_positive(a) and atoms.is_positive(b),
+        )
+        return functions.opaque("select", test, a, b, bounds=bounds, integral=integral, positive=positive)
+
+    def _tournament(self, node: Node, values: list[Poly]) -> Poly:
+        """The index of the first largest value, with the entries in the order that ties go."""
+        winner, sign = self.winners[node], 1 if self.winners[node].kind is Kind.MAX else -1
+        entries = {
+            (self.graph.data[index], self.atoms.name(p.scaled(value, sign)))
+            for (index, _), value in zip(winner.entries, values, strict=True)
+        }
+        ordered = sorted(entries, key=lambda entry: (entry[0], entry[1][::-1]), reverse=not winner.first)
+        indices = tuple(index for index, _ in ordered)
+        integral = all(index.denominator == 1 for index in indices)
+        polys = (p.single(term) for _, term in ordered)
+        return self.functions.opaque("argmax", *polys, data=indices, bounds=self.graph.range(node), integral=integral)

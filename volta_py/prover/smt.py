@@ -1,0 +1,181 @@
+"""Asks Z3 about what the normal form leaves open. Atoms that it has no theory for become functions with bounds."""
+
+from __future__ import annotations
+
+import functools
+import math
+from fractions import Fraction
+from typing import Any
+
+import z3
+
+from volta_py.prover import polynomials as p
+from volta_py.prover.atoms import FIRST, Atom, Atoms
+from volta_py.prover.intervals import Rational
+from volta_py.prover.polynomials import Poly
+from volta_py.terms.walk import postorder
+
+MAX_ATOMS = 4000
+Expr = Any
+Model = dict[int, Fraction]
+
+
+class Solver:
+    def __init__(self, atoms: Atoms) -> None:
+        self.atoms = atoms
+        self.context = z3.Context()
+        self._refuted: dict[str, bool] = {}
+
+    def solve(self, claims: list[tuple[Poly, int | None]], seconds: float) -> Model | bool:
+        """Can each polynomial have the given sign (None: any but zero)? False, a model's inputs, or True for unsure.
+
+        A model is only a candidate, since long sums and most functions are left uninterpreted.
+        """
+        atoms = self.atoms
+        below = list(
+            postorder(sorted({a for poly, _ in claims for a in p.atoms_of(poly)}), lambda a: sorted(atoms.below(a)))
+        )
+        seconds = min(seconds, atoms.deadline.remaining())
+        if len(below) > MAX_ATOMS or sum(len(poly) for poly, _ in claims) > MAX_ATOMS or seconds <= 0:
+            return True
+        problem = _Problem(atoms, self.context)
+        for number in below:
+            problem.define(number)
+        solver = z3.Solver(ctx=self.context)
+        for poly, sign in claims:
+            value = problem.poly(poly)
+            solver.add(value != 0 if sign is None else value > 0 if sign > 0 else value < 0 if sign else value == 0)
+        solver.add(*problem.facts)
+        text = solver.sexpr()
+        if text in self._refuted:
+            return not self._refuted[text]
+        solver.set(timeout=max(int(1000 * seconds), 1))
+        outcome = solver.check()
+        if outcome != z3.sat:
+            self._refuted[text] = outcome == z3.unsat
+            return not self._refuted[text]
+        model = solver.model()
+        values = {
+            number: model.eval(problem.exprs[number], model_completion=True) for number in below if number < FIRST
+        }
+        return {number: _fraction(value) for number, value in values.items()} or True
+
+
+def _fraction(value: Expr) -> Fraction:
+    value = value.approx(20) if z3.is_algebraic_value(value) else value
+    return Fraction(value.as_string()) if z3.is_int_value(value) or z3.is_rational_value(value) else Fraction(0)
+
+
+class _Problem:
+    """Variables are numbered as they are met, so that problems of one shape have one text."""
+
+    def __init__(self, atoms: Atoms, context: Any) -> None:
+        self.atoms = atoms
+        self.context = context
+        self.exprs: dict[int, Expr] = {}
+        self.facts: list[Expr] = []
+        self._functions: dict[object, Expr] = {}
+
+    def number(self, value: Rational) -> Expr:
+        return z3.IntVal(int(value), self.context) if value.denominator == 1 else z3.RealVal(str(value), self.context)
+
+    def poly(self, poly: Poly) -> Expr:
+        terms = []
+        for monomial, coefficient in sorted(poly.items()):
+            factors = [self._power(atom, power) for atom, power in self.atoms.factors(monomial)]
+            factors = factors if coefficient == 1 and factors else [self.number(coefficient), *factors]
+            terms.append(functools.reduce(lambda a, b: a * b, factors))
+        return functools.reduce(lambda a, b: a + b, terms) if terms else self.number(0)
+
+    def define(self, number: int) -> None:
+        atom = self.atoms[number]
+        if self.atoms.is_leaf(number) or atom.kind in ("log2e", "undefined"):
+            sort = z3.Int if atom.integral else z3.Real
+            self.exprs[number] = self._bounded(sort(f"v{len(self.exprs)}", self.context), atom)
+        else:
+            self.exprs[number] = self._meaning(atom, [self.poly(arg) for arg in atom.operands()])
+
+    def _meaning(self, atom: Atom, args: list[Expr]) -> Expr:
+        one, zero = self.number(1), self.number(0)
+        match atom.kind:
+            case "name":
+                return args[0]
+            case "max":
+                return functools.reduce(lambda a, b: z3.If(a >= b, a, b), args)
+            case "argmax":
+                best, index = args[0], self.number(atom.data[0])
+                for value, own in zip(args[1:], atom.data[1:], strict=True):
+                    best, index = z3.If(value > best, value, best), z3.If(value > best, self.number(own), index)
+                return index
+            case "select":
+                return z3.If(args[0] == 1, args[1], args[2])
+            case "positive" | "zero":
+                return z3.If(args[0] > 0 if atom.kind == "positive" else args[0] == 0, one, zero)
+            case "not":
+                return z3.If(args[0] == 1, zero, one)
+            case "and":
+                return z3.If(z3.And([arg == 1 for arg in args]), one, zero)
+            case "floor":
+                return _whole(args[0])
+            case "rint":
+                near = _whole(_real(args[0]) + z3.RealVal("1/2", self.context))
+                return z3.If(z3.And(2 * near == 2 * args[0] + 1, near % 2 == 1), near - 1, near)
+            case "field":
+                low, width, signed = atom.data
+                bias = signed << (width - 1)
+                return (_whole(args[0]) / (1 << low) + bias) % (1 << width) - bias
+            case "bitwise":
+                name, width = atom.data
+                a, b = (z3.Int2BV(_whole(arg), width) for arg in args)
+                return z3.BV2Int({"and": a & b, "or": a | b, "xor": a ^ b}[name])
+            case "pow2":
+                return functools.reduce(lambda rest, n: z3.If(args[0] == n, self.number(1 << n), rest), range(65), one)
+            case "exp":
+                return self._exp(args[0])
+        value = self._bounded(self._apply((atom.kind, atom.data), args, atom.integral), atom)
+        if atom.kind == "sqrt":
+            self.facts.append(z3.Implies(args[0] >= 0, value * value == args[0]))
+        elif atom.kind in ("log", "erf"):
+            edge = int(atom.kind == "log")
+            signs = z3.And((value > 0) == (args[0] > edge), (value == 0) == (args[0] == edge))
+            self.facts.append(z3.Implies(args[0] > 0, signs) if edge else signs)
+        return value
+
+    def _exp(self, exponent: Expr) -> Expr:
+        value = self._apply("exp", [exponent], False)
+        self.facts += [value > 0, (value > 1) == (exponent > 0), (value == 1) == (exponent == 0)]
+        return value
+
+    def _power(self, number: int, power: Rational) -> Expr:
+        atom, base = self.atoms[number], self.exprs[number]
+        if atom.kind == "exp" and (power.denominator > 1 or abs(power) > 2):
+            value, power = self._exp(self.number(abs(power)) * self.poly(atom.args[0])), 1 if power > 0 else -1
+        elif abs(power) > 16:
+            value, power = self._apply(("power", abs(power)), [base], False), 1 if power > 0 else -1
+        else:
+            value = base
+        product = functools.reduce(lambda a, _: a * value, range(abs(power) - 1), value)
+        # Z3 leaves the quotient open where the divisor is zero, as it must be: the quotient may be under a guard.
+        return product if power > 0 else z3.RealVal(1, self.context) / _real(product)
+
+    def _apply(self, key: object, args: list[Expr], integral: bool) -> Expr:
+        if key not in self._functions:
+            real = z3.RealSort(self.context)
+            result = z3.IntSort(self.context) if integral else real
+            self._functions[key] = z3.Function(f"f{len(self._functions)}", *[real] * len(args), result)
+        return self._functions[key](*map(_real, args))
+
+    def _bounded(self, value: Expr, atom: Atom) -> Expr:
+        low, high = atom.bounds or (-math.inf, math.inf)
+        self.facts += [value >= self.number(Fraction(low))] if math.isfinite(low) else []
+        self.facts += [value <= self.number(Fraction(high))] if math.isfinite(high) else []
+        self.facts += [value > 0] if atom.positive else []
+        return value
+
+
+def _real(value: Expr) -> Expr:
+    return z3.ToReal(value) if value.is_int() else value
+
+
+def _whole(value: Expr) -> Expr:
+    return value if value.is_int() else z3.ToInt(value)

@@ -1,0 +1,49 @@
+"""A result as text that reads like a compiler's: the verdict, the place, the cause, the next step."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+
+from volta_py.results import Finding, Location, Result, Verdict
+
+_MAX_FINDINGS = 8
+_COUNTED = {Verdict.RACE: "thread pairs", Verdict.UNKNOWN: "places"}
+
+
+def render(result: Result) -> str:
+    lines = [] if result.findings else [f"{result.verdict}: {result.summary}"]
+    for finding in result.findings[:_MAX_FINDINGS]:
+        lines += _finding(finding)
+    if len(result.findings) > _MAX_FINDINGS:
+        lines.append(f"... and {len(result.findings) - _MAX_FINDINGS} more findings; --json lists them all")
+    sections = (("assuming", result.assumptions), ("note", result.notes), ("inferred", result.inferred))
+    lines += [f"{title}: {entry}" for title, entries in sections for entry in entries]
+    # Names and source text come from the checked files, which must not be able to drive the terminal.
+    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+
+
+def _finding(finding: Finding) -> list[str]:
+    side = f" (in {finding.side})" if finding.side in ("ref", "opt") else ""
+    rows = [(location.role, _thread(location), _place(location), location.text) for location in finding.locations]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = ["   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width) for row in rows]
+    repeats = [f"{finding.count:,} {_COUNTED.get(finding.kind, 'accesses')}, shown once."] * (finding.count > 1)
+    body = "\n".join([*(row.rstrip() for row in table), *finding.hint.splitlines(), *repeats])
+    return [f"{finding.kind}: {finding.message}{side}", *textwrap.indent(body, "  ").splitlines()]
+
+
+def _index(index: tuple[int, int, int]) -> str:
+    used = index if index[2] else index[:2] if index[1] else index[:1]
+    return str(used[0]) if len(used) == 1 else str(used)
+
+
+def _thread(location: Location) -> str:
+    if location.block is None or location.thread is None:
+        return ""
+    return f"block {_index(location.block)}, thread {_index(location.thread)}"
+
+
+def _place(location: Location) -> str:
+    ptx = f"{os.path.basename(location.file)}:{location.line}"
+    return f"{os.path.basename(location.source_file)}:{location.source_line} ({ptx})" if location.source_file else ptx
