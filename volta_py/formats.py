@@ -18,11 +18,11 @@ class Format:
     signed: bool = False
     fraction_bits: int = 0
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.fraction_bits > 0
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.bits // 8
 

@@ -62,11 +62,11 @@ def load(ins: Decoded) -> Step:
         return ins.unguarded(poll)
     if count > 1 or not isinstance(target, Register) or target.bits != fmt.bits or fmt.bits == 64:
         return step
-    into = target.key
+    into, fetch_one = target.key, port.load_one
 
     def single(group: Group) -> None:
         regs = group.regs
-        regs[into] = fetch(group, regs[base], offset)[0]
+        regs[into] = fetch_one(group, regs[base], offset)
 
     return single
 

@@ -51,6 +51,15 @@ class Port:
         self.region: Region | None = None
         self._origin, self._limit = 0, -1
 
+    def load_one(self, group: Group, base: Value, offset: int) -> Value:
+        """`load` for one element, with a short cut for a lone thread: reference kernels often have just one."""
+        region = self.region
+        if type(base) is int and region is not None and region.copies == 1 and group.guard is None:
+            start = base + offset - self._origin
+            if 0 <= start <= self._limit and not start % self.align and (not region.tracked or self.machine.solitary):
+                return region.read_at(start, self.size)
+        return self.load(group, base, offset)[0]
+
     def load(self, group: Group, base: Value, offset: int = 0, logged: list[Access] | None = None) -> list[Value]:
         """`logged` gets the accesses that were logged."""
         positions = self._quickly(group, base, offset) if group.guard is None else None
@@ -122,7 +131,7 @@ class Port:
                     old, guard = region.read(at, width), take(place.guard, turn)
                     new = domain.select(guard, take(value, turn), old, 8 * width, self.kind.location, Op.STORE)
                     region.write(at, width, new)
-            region.has_guarded_stores = region.space in ("local", "param")
+            region.has_guarded_stores = True
         bits = 8 * region.granule
         return [domain.refs(part, bits) for value in values for part in domain.split(value, 8 * width, bits)]
 
@@ -244,18 +253,18 @@ class Port:
         return offsets + (copies if pick is None else take(copies, pick)) * region.stride
 
     def _forwarded(self, group: Group, place: Place, value: Value) -> Value:
-        """What a thread reads back from its own frame, given the guard that it now runs under."""
+        """What a thread reads back from its own guarded stores, given the guard that it now runs under."""
         machine = self.machine
         value = machine.domain.settle(value)
         if type(value) is not Sym:
             return value
         assert group.guard is not None
-        guards = group.guard if place.pick is None else group.guard[place.pick]
+        lanes, guards = (own if place.pick is None else own[place.pick] for own in (group.lanes, group.guard))
         refs = spread(value.refs, len(guards)).tolist()
-        for index, guard in enumerate(guards.tolist()):
+        for index, (lane, guard) in enumerate(zip(lanes.tolist(), guards.tolist(), strict=True)):
             while refs[index] & (r.KIND | r.SLICE) == r.ROW:
                 site, test, new, old = machine.domain.store.row(refs[index])
-                stored_under = machine.guards.diagram_of.get(test) if site.op is Op.STORE else None
+                stored_under = machine.guards.diagram_of.get((lane, test)) if site.op is Op.STORE else None
                 if stored_under is not None and machine.guards.without(guard, stored_under) == FALSE:
                     refs[index] = new
                 elif stored_under is not None and machine.guards.both(guard, stored_under) == FALSE:

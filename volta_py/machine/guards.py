@@ -25,7 +25,7 @@ class Guards:
         self._index: dict[tuple[int, int, int], int] = {}
         self._memo: dict[tuple[int, int, int], int] = {}
         self._terms: dict[int, Value] = {FALSE: 0, TRUE: 1}
-        self.diagram_of: dict[int, int] = {}  # By the ref of a predicate made here, a diagram that means the same.
+        self.diagram_of: dict[tuple[int, int], int] = {}  # By a lane and its predicate, the diagram it was made from.
 
     def branch(self, lanes: Array, condition: Value, at: Location) -> int:
         """A new variable: that each of `lanes` finds its own `condition` true."""
@@ -76,7 +76,7 @@ class Guards:
                 self._terms[node] = self.domain.select(condition, self._term(high, own), self._term(low, own), 1, at)
             here = guards == guard
             refs[here] = self.domain.refs(self._term(guard, lanes[here]), 1)
-            self.diagram_of.update(dict.fromkeys(refs[here].tolist(), guard))
+            self.diagram_of.update(dict.fromkeys(zip(lanes[here].tolist(), refs[here].tolist(), strict=True), guard))
         return Sym(refs)
 
     def _term(self, node: int, lanes: Array) -> Value:

@@ -38,6 +38,7 @@ class Mbarrier:
     bytes: int = 0
     phase: int = 0
     known: Knowledge = field(default_factory=dict)  # Released into the current phase.
+    past: Knowledge = field(default_factory=dict)  # What comes before some arrival, whether it releases or not.
     completed: Knowledge = field(default_factory=dict)
     arrivals: list[_Stamp] = field(default_factory=list)
     earlier: list[_Stamp] | None = field(default_factory=list)  # The last phase's arrivals; None if it had copies.
@@ -86,8 +87,10 @@ class Mbarriers:
                 raise self.machine.undefined(lanes[start:], at, message)
             some, total = lanes[start:end], int(counts[start:end].sum())
             self._after_previous_phase(barrier, some, at, "arrive")
+            published = ordering.publish(some)
+            barrier.past = joined(barrier.past, published)
             if releases:
-                barrier.known = joined(barrier.known, ordering.publish(some))
+                barrier.known = joined(barrier.known, published)
             barrier.arrivals.append((some, ordering.now, at))
             ordering.tick()
             phases[start:end] = barrier.phase
@@ -167,7 +170,7 @@ class Mbarriers:
             return
         stride = self.machine.geometry.stride
         for lanes, time, at in barrier.must_precede:
-            times = barrier.known.get(lanes.item(0) // stride)
+            times = barrier.past.get(lanes.item(0) // stride)
             late = lanes if times is None else lanes[times[lanes % stride] < time]
             if len(late):
                 self._slips(late, at, f"{barrier.name} may move on a phase before this thread gets here")

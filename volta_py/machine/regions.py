@@ -74,6 +74,15 @@ class Region:
             element = f"`{self.name}` (bytes {offset} to {offset + size - 1})"
         return element if self.space == "global" else f"{self.space} {element}"
 
+    def read_at(self, position: int, size: int) -> Value:
+        """`read`, quickly, at one position."""
+        if size == self.granule and self._pages is None and self.written:
+            ref = self._cells.item(position // size)
+            return ref if ref < r.LIMIT else Sym(ref)
+        if not self.written and (source := self.input) is not None and size == source.format.size:
+            return Sym(source.ref + position // size)
+        return self.read(position, size)
+
     def read(self, positions: Lanes, size: int) -> Value:
         if not self.written and self.input is not None:
             width = self.input.format.size

@@ -21,7 +21,7 @@ from volta_py.prover.intervals import Interval, Rational
 from volta_py.prover.polynomials import SHIFT, Monomial, Poly, Ring, Term, TooLarge
 from volta_py.prover.sums import Dot
 from volta_py.terms.inputs import Inputs
-from volta_py.terms.refs import Array, Lanes
+from volta_py.terms.refs import Lanes
 from volta_py.terms.walk import postorder
 
 FIRST = 1 << 42  # Atoms below this are input variables.
@@ -71,6 +71,9 @@ class Atoms(Ring):
         self._named: dict[frozenset[tuple[Monomial, Rational]], Term] = {}
         self._buckets: dict[int, list[Monomial]] = {0: [()]}
         self._unfiled: list[int] = []
+        self._integral: dict[Monomial, bool] = {}
+        self._inputs: dict[str, Atom] = {}
+        self._expansions: dict[int, Poly] = {}
         self._values: dict[int, complex] = {}  # By factor.
         self._marker = self.atom("marker", Atom("marker", ()))
 
@@ -78,7 +81,10 @@ class Atoms(Ring):
         if atom >= FIRST:
             return self._atoms[atom - FIRST]
         owner = self.inputs.owner(atom)
-        return Atom("input", (), atom, (owner.lowest, owner.highest), not owner.format.is_float, owner.lowest > 0, True)
+        if owner.name not in self._inputs:
+            bounds = owner.lowest, owner.highest
+            self._inputs[owner.name] = Atom("input", (), None, bounds, not owner.format.is_float, bounds[0] > 0, True)
+        return self._inputs[owner.name]
 
     def atom(self, key: Hashable, atom: Atom) -> int:
         """The number of the atom that `key` identifies, which is `atom` if it is new."""
@@ -92,7 +98,7 @@ class Atoms(Ring):
 
     def dot(self, dot: Dot) -> Poly:
         known = len(self._atoms)
-        number = self.atom(dot, Atom("name", (), dot, dot.bounds(self.inputs), pure=True))
+        number = self.atom(dot, Atom("name", (), dot, pure=True))
         self._unfiled += [number] * (len(self._atoms) - known)
         return p.variable(number)
 
@@ -109,7 +115,12 @@ class Atoms(Ring):
         return all(atom < FIRST or self._atoms[atom - FIRST].pure for atom, _ in self.factors(monomial))
 
     def is_integral(self, monomial: Monomial) -> bool:
-        return all(self[atom].integral and power > 0 for atom, power in self.factors(monomial))
+        known = self._integral.get(monomial)
+        if known is None:
+            known = self._integral[monomial] = all(
+                self[a].integral and power > 0 for a, power in self.factors(monomial)
+            )
+        return known
 
     def name(self, poly: Poly) -> Term:
         """The polynomial as a single term. Equal polynomials get equal terms, unless proving them equal is too costly."""
@@ -136,15 +147,23 @@ class Atoms(Ring):
         value, scale = self._fingerprint(poly)
         return not abs(value) > 1e-7 * scale
 
-    def expanded(self, poly: Poly, wanted: Callable[[Atom], bool] = lambda atom: True) -> Poly:
-        """With every name that has a positive power opened."""
-        while chosen := {
-            atom: self.definition(atom)
-            for atom in {a for m in poly for a, power in self.factors(m) if a >= FIRST and power > 0}
-            if self[atom].kind == "name" and wanted(self[atom])
-        }:
-            poly = self.substituted(poly, chosen)
-        return poly
+    def expanded(self, poly: Poly, wanted: Callable[[Atom], bool] | None = None) -> Poly:
+        """With the names that have a positive power opened: all, or those that are `wanted`."""
+        memo = {} if wanted else self._expansions
+
+        def names(own: Poly) -> list[int]:
+            found = {
+                a for factor in {f for m in own for f in m} for a, n in self.factors((factor,)) if a >= FIRST and n > 0
+            }
+            return [a for a in found if self[a].kind == "name" and (not wanted or wanted(self[a]))]
+
+        def opened(own: Poly) -> Poly:
+            values = {atom: memo[atom] for atom in names(own)}
+            return self.substituted(own, values) if values else own
+
+        for atom in postorder(names(poly), lambda own: names(self[own].args[0]) if self[own].args else (), memo):
+            memo[atom] = opened(self.definition(atom))
+        return opened(poly)
 
     def substituted(self, poly: Poly, values: dict[int, Poly], step: int = 1) -> Poly:
         """With each `step`th power of some atoms replaced. Negative powers stay."""
@@ -152,6 +171,9 @@ class Atoms(Ring):
         powers: dict[tuple[int, int], Poly] = {}
         work = 0
         for monomial, coefficient in poly.items():
+            if not any(factor >> SHIFT in values for factor in monomial):
+                p.accumulate(total, [(monomial, coefficient)])
+                continue
             kept, term = dict(self.factors(monomial)), p.constant(coefficient)
             for atom in [atom for atom, power in kept.items() if atom in values and power >= step]:
                 count, kept[atom] = divmod(kept[atom], step)
@@ -191,7 +213,8 @@ class Atoms(Ring):
         own = self[atom] if atom >= FIRST else None
         return own is None or (own.kind == "name" and own.pure and (not own.args or len(own.args[0]) > 6))
 
-    def bounds(self, poly: Poly) -> Interval:
+    def bounds(self, poly: Poly, widest: float = math.inf) -> Interval:
+        """Gives up once they are `widest` apart."""
         total: Interval = (0, 0)
         for monomial, coefficient in poly.items():
             term = intervals.point(coefficient)
@@ -201,12 +224,15 @@ class Atoms(Ring):
                 wide = intervals.NON_NEGATIVE if own[0] >= 0 else intervals.EVERYTHING
                 term = intervals.multiply(term, intervals.power(own, power) if simple else wide)
             total = intervals.add(total, term)
-            if total == intervals.EVERYTHING:
-                break
+            if total == intervals.EVERYTHING or total[1] - total[0] > widest:
+                return intervals.EVERYTHING
         return total
 
     def atom_bounds(self, number: int) -> Interval:
-        return self[number].bounds or intervals.EVERYTHING
+        atom = self[number]
+        if atom.bounds is None and atom.kind == "name":
+            atom.bounds = self.bounds(atom.args[0]) if atom.args else atom.data.bounds(self.inputs)
+        return atom.bounds or intervals.EVERYTHING
 
     def is_positive(self, poly: Poly) -> bool:
         def strictly(monomial: Monomial) -> bool:
@@ -250,9 +276,8 @@ class Atoms(Ring):
         """An earlier name that the polynomial is a multiple of."""
         if self.is_zero(poly):
             return 0, ()
-        unfiled, self._unfiled = self._unfiled, []
-        for number in unfiled:
-            self._file(number)
+        if self._unfiled and all(map(self.is_pure, poly)):
+            self._file_dots()
         bucket, marker = self._bucket(poly), self._marker << SHIFT
 
         def multiple(both: Poly) -> Rational | None:
@@ -280,6 +305,14 @@ class Atoms(Ring):
         number = self.atom(key, atom)
         self._file(number)
         return number
+
+    def _file_dots(self) -> None:
+        """Only when a sum of their kind first turns up, since most checks never need their fingerprints."""
+        unfiled, self._unfiled = self._unfiled, []
+        for start in range(0, len(unfiled), 256):
+            _settle_dots([self[number] for number in unfiled[start : start + 256]])
+        for number in unfiled:
+            self._file(number)
 
     def _file(self, number: int) -> None:
         self._buckets.setdefault(self._bucket(p.variable(number)), []).append((number << SHIFT,))
@@ -332,5 +365,12 @@ class Atoms(Ring):
         elif atom.args:
             atom.value = self._fingerprint(atom.args[0])[0]
         else:
-            angles: Array = sum(map(_angle, atom.data.variables()))
-            atom.value = complex(np.cos(angles).sum(), np.sin(angles).sum())
+            _settle_dots([atom])
+
+
+def _settle_dots(atoms: list[Atom]) -> None:
+    first, second = map(np.concatenate, zip(*(atom.data.variables() for atom in atoms), strict=True))
+    terms = np.exp(1j * (_angle(first) + _angle(second)))
+    starts = np.cumsum([0, *(len(atom.data) for atom in atoms[:-1])])
+    for atom, value in zip(atoms, np.add.reduceat(terms, starts).tolist(), strict=True):
+        atom.value = value

@@ -11,7 +11,7 @@ from typing import Any
 from flint import arb, ctx, fmpq
 from gmpy2 import mpq
 
-from volta_py.prover.graph import Graph, Kind, Node
+from volta_py.prover.graph import Graph, Kind, Node, variables_of
 from volta_py.prover.intervals import Rational
 from volta_py.prover.simulate import filler
 
@@ -77,6 +77,11 @@ def _evaluate(kind: Kind, data: Any, args: list[Number], inputs: dict[int, Ratio
             return inputs[data]
         case Kind.DOT:
             return sum(inputs[a] * inputs[b] for a, b in zip(*(own.tolist() for own in data.variables()), strict=True))
+        case Kind.WEIGHTS:
+            return args
+        case Kind.WEIGHTED:
+            pairs = zip(args[0], variables_of(data).tolist(), strict=True)
+            return _evaluate(Kind.SUM, None, [own for weight, v in pairs for own in (weight, inputs[v])], inputs)
         case Kind.SUM:
             args = list(map(ball, args)) if inexact else args
             total = sum(map(operator.mul, args[::2], args[1::2]))
@@ -89,7 +94,7 @@ def _evaluate(kind: Kind, data: Any, args: list[Number], inputs: dict[int, Ratio
                 return (arb.max if kind is Kind.MAX else arb.min)(*map(ball, args))
             return args[(order < 0) == (kind is Kind.MAX)]
         case Kind.CALL:
-            return _call(data, args[0]) if args else 1 / arb.const_log2()
+            return _call(data, args[0]) if args else arb.const_log2() ** (1 if data == "ln2" else -1)
         case Kind.LESS | Kind.EQUAL:
             order = sign(difference(*args))
             return None if order is None else int(order < 0 if kind is Kind.LESS else order == 0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from volta_py.prover import exact
-from volta_py.prover.graph import MINUS_ONE, ONE, Graph, Kind, Node
+from volta_py.prover.graph import MINUS_ONE, ONE, Graph, Kind, Node, variables_of
 
 _MAX_TERMS = 4
 _INFIX = {Kind.LESS: " < ", Kind.EQUAL: " == ", Kind.AND: " and "}
@@ -13,7 +13,11 @@ _INFIX = {Kind.LESS: " < ", Kind.EQUAL: " == ", Kind.AND: " and "}
 
 def parting(graph: Graph, a: Node, b: Node, values: Mapping[Node, exact.Number]) -> tuple[Node, Node]:
     """Go down both formulas for as long as they have one shape and a single operand differs."""
-    while graph.kinds[a] is graph.kinds[b] and graph.data[a] == graph.data[b] and len(graph.args[a]) <= 64:
+    while (
+        graph.kinds[a] is graph.kinds[b] is not Kind.WEIGHTED
+        and graph.data[a] == graph.data[b]
+        and len(graph.args[a]) <= 64
+    ):
         left, right = list(graph.args[a]), list(graph.args[b])
         for own in list(left):
             twin = next((other for other in right if own == other or _close(values[own], values[other])), None)
@@ -42,6 +46,9 @@ def formula(graph: Graph, node: Node, depth: int = 4) -> str:
         return f"({a}*{b} + ... {len(data)} products)"
     if not depth:
         return "..."
+    if kind is Kind.WEIGHTED:
+        weights, first = graph.args[args[0]], graph.inputs.name(variables_of(data).item(0))
+        return f"({formula(graph, weights[0], depth - 1)}*{first} + ... {len(weights)} products)"
     if kind is Kind.SUM:
         pairs = zip(args[: 2 * _MAX_TERMS : 2], args[1::2], strict=False)
         terms = [

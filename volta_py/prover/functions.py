@@ -205,9 +205,10 @@ class Functions:
                 return self.field(
                     {m: c >> low for m, c in ((m, int(c)) for m, c in poly.items()) if c >> low}, 0, width, signed
                 )
+            bounds = atoms.bounds(poly, modulus)
             for shift in (0, modulus, -modulus) if not low else ():
-                if intervals.inside(atoms.bounds(moved := p.added(poly, p.constant(shift))), whole):
-                    return moved
+                if intervals.inside(intervals.add(bounds, (shift, shift)), whole):
+                    return p.added(poly, p.constant(shift))
         atom = Atom("field", (poly,), (low, width, signed), intervals.field(width, signed), integral=True)
         return p.variable(atoms.atom(("field", frozenset(poly.items()), atom.data), atom))
 
@@ -283,6 +284,9 @@ class Functions:
         while poly:
             pending: Poly = {}
             for monomial, coefficient in atoms.expanded(poly).items():
+                if not monomial or monomial[-1] >> SHIFT < FIRST:
+                    done[monomial] = done.get(monomial, 0) + coefficient
+                    continue
                 term = {monomial: coefficient}
                 exact = coefficient.denominator == 1 and atoms.is_integral(monomial)
                 wraps = {

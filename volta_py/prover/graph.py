@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any
 
+import numpy as np
 from gmpy2 import mpq
 
 from volta_py.formats import Format
 from volta_py.prover import intervals
 from volta_py.prover.intervals import Interval, Rational
 from volta_py.terms.inputs import Inputs
+from volta_py.terms.refs import Array
 from volta_py.terms.walk import postorder
 
 Node = int
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     CONST = auto()  # data: the number.
     LITERAL = auto()  # A float that may have been rounded from another number. data: its value and format.
     INPUT = auto()  # data: the variable.
     DOT = auto()  # A long sum of products of two inputs. data: a `Dot`.
+    WEIGHTS = auto()  # A list of values, which many weighted sums share.
+    WEIGHTED = auto()  # The sum of the weights in args[0], each times an input. data: the variables, as int64 bytes.
     SUM = auto()  # args[0] * args[1] + args[2] * args[3] + ...
     INVERSE = auto()
     MAX = auto()
@@ -44,6 +49,11 @@ class Kind(Enum):
 ZERO, ONE, MINUS_ONE = 0, 1, 2
 FALSE, TRUE = ZERO, ONE
 _SORTED_SUM = 16
+_BOUNDED_BY_ARGUMENTS = (Kind.SUM, Kind.MAX, Kind.MIN, Kind.CALL, Kind.INVERSE, Kind.FIELD, Kind.WEIGHTS, Kind.WEIGHTED)
+
+
+def variables_of(data: bytes) -> Array:
+    return np.frombuffer(data, np.int64)
 
 
 class Graph:
@@ -203,7 +213,7 @@ class Graph:
         kind = self.kinds[node]
         if kind is Kind.SELECT:
             return self.args[node][1:]
-        return self.args[node] if kind in (Kind.SUM, Kind.INVERSE, Kind.MAX, Kind.MIN, Kind.CALL, Kind.FIELD) else ()
+        return self.args[node] if kind in _BOUNDED_BY_ARGUMENTS else ()
 
     def _range(self, node: Node) -> Interval:
         data, args = self.data[node], self.args[node]
@@ -219,6 +229,10 @@ class Graph:
             case Kind.DOT:
                 bounds: Interval = data.bounds(self.inputs)
                 return bounds
+            case Kind.WEIGHTS:
+                return intervals.multiply(functools.reduce(intervals.hull, below), (len(below), len(below)))
+            case Kind.WEIGHTED:
+                return intervals.multiply(below[0], self.inputs.bounds(variables_of(data)))
             case Kind.SUM:
                 total: Interval = (0, 0)
                 for at in range(0, len(args), 2):

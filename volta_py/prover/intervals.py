@@ -119,9 +119,11 @@ def call(name: str, a: Interval) -> Interval:
             return -1, 1
         case "floor" | "rint":
             return math.floor(a[0]) if a[0] > -math.inf else a[0], math.ceil(a[1]) if a[1] < math.inf else a[1]
+        case "ln2":
+            return 0.6931471805599, 0.69314718056
         case "log2e":
             return 1.4426950408889, 1.442695040889
-        case "popcount" | "length":
+        case "length":
             return 0, int(min(a[1], 2**64)).bit_length()
     assert name == "pow2"
     return 1, 1 << int(min(a[1], 64))

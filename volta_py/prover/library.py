@@ -172,8 +172,9 @@ def _erff() -> Body:
         (0x38EB4C3A, 0xBAAE005B, 0x3C09919F, 0xBD24D99A, 0x3E235519, 0x3F69B4F9, 0x3F210A14),
         strict=True,
     )
-    factor = _select(small, x, -size)
-    value = _horner(_select(small, x * x, size), *(_select(small, a, b) for a, b in pairs)) * factor + factor
+    variable = _select(small, x * x, size)
+    factor = _select(small, x, -size | -variable)
+    value = _horner(variable, *(_select(small, a, b) for a, b in pairs)) * factor + factor
     return Body("erff", "erf", F32, 0x38EB4C3A, _select(small, value, _with_sign(x, -_call("ex2", value) + ONE)), (x,))
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from volta_py.formats import BF16, BY_TAG, F32, PRED, U32, U64, UNSIGNED, Format
 from volta_py.limits import Deadline, Undecided, Unsupported
 from volta_py.prover.extended import Extended, Value
-from volta_py.prover.graph import FALSE, MINUS_ONE, ONE, TRUE, Kind, Node
+from volta_py.prover.graph import FALSE, MINUS_ONE, ONE, TRUE, ZERO, Kind, Node, variables_of
 from volta_py.prover.library import Body, bodies
 from volta_py.prover.patterns import Matcher
-from volta_py.prover.sums import WANT_SHIFT, Sums
+from volta_py.prover.sums import WANT, WANT_SHIFT, Flat, Sums
 from volta_py.results import Location
 from volta_py.terms import refs as r
 from volta_py.terms.refs import Array
@@ -21,8 +21,7 @@ from volta_py.terms.trace import Trace
 from volta_py.terms.walk import postorder
 
 Plan = tuple[list[int], Callable[..., Value]]  # The keys of some operands, and how to build the value from theirs.
-_WANT = 15 << WANT_SHIFT
-_INTEGER_MASK, _INTEGER_AS_F32 = r.KIND | r.TAG | _WANT, r.make(r.ROW, U32) | F32.tag << WANT_SHIFT
+_INTEGER_MASK, _INTEGER_AS_F32 = r.KIND | r.TAG | WANT, r.make(r.ROW, U32) | F32.tag << WANT_SHIFT
 
 
 def key(ref: int, fmt: Format) -> int:
@@ -39,12 +38,16 @@ class Lifter:
         self._sums = Sums(self.store, outputs)
         self._matcher = Matcher(self.store)
         self._bodies = [body for body in bodies() if self._may_occur(body)]
+        self._has_tickets = any(site.op is Op.TICKET for site in self.store.sites)
         self._values: dict[int, Value] = {}
+        self._weights: dict[bytes, tuple[Node | tuple[Value, ...], Array]] = {}  # With the places of the non-zero ones.
         self._plans: dict[int, Plan] = {}
 
     def lift(self, ref: int, fmt: Format) -> Value:
         """The value of `ref`, read in `fmt`. For an integer, any number congruent to it."""
         values, root = self._values, key(ref, fmt)
+        if root in values:
+            return values[root]
         for count, current in enumerate(postorder([root], self._operands, values)):
             operands, build = self._plans.pop(current)
             value = values[current] = build(*[values[operand] for operand in operands])
@@ -77,7 +80,7 @@ class Lifter:
         )
 
     def _operands(self, current: int) -> list[int]:
-        plan = self._plans[current] = self._plan(current & ~_WANT, BY_TAG[current >> WANT_SHIFT & 15])
+        plan = self._plans[current] = self._plan(current & ~WANT, BY_TAG[current >> WANT_SHIFT & 15])
         return plan[0]
 
     def _plan(self, ref: int, want: Format) -> Plan:
@@ -126,15 +129,17 @@ class Lifter:
     def _plan_row(self, ref: int, site: Site, a: int, b: int, c: int) -> Plan:
         extended, words, op, source = self.extended, self.words, site.op, site.source
         x, y, z = key(a, source), key(b, source), key(c, source)
+        if op is Op.ICOMPARE and self._has_tickets and len(choices := self.trace.known.choices(ref) or ()) == 1:
+            return [key(min(choices), PRED)], _same
         if op in (Op.COMPARE, Op.TO_INT, Op.INTEGRAL) and (closed := self.trace.known.closed(ref)):
             return [key(self.store.constant(closed.bits), r.format_of(ref))], _same
-        if site.result.is_float and (op is Op.DOT or self._sums.long[ref & r.INDEX]):
-            return self._plan_sum(*self._sums.flatten(ref & r.INDEX))
+        if self._sums.long[ref & r.INDEX]:
+            return self._plan_sum(self._sums.flatten(ref & r.INDEX))
         match op:
             case Op.ADD | Op.SUB:
                 return [x, y], lambda p, q: extended.sum((p, ONE, q, ONE if op is Op.ADD else MINUS_ONE))
             case Op.MUL | Op.FMA:
-                return self._plan_sum(None, [x, y], [z] if op is Op.FMA else [])
+                return self._plan_sum(Flat(factors=(x, y), addends=(z,) if op is Op.FMA else ()))
             case Op.DIV:
                 return [x, y], lambda p, q: extended.sum((p, extended.inverse(q)))
             case Op.NEG | Op.ABS | Op.SAT:
@@ -158,36 +163,58 @@ class Lifter:
             case Op.GATHER:
                 return [key(a, U64)], lambda p: extended.plain(lambda offset: words.gather(site.subject, offset), p)
             case Op.DOT:
-                return self._plan_integer_dot(ref, site)
+                return self._plan_dot(ref, site)
             case Op.TICKET | Op.FRAGMENT | Op.UNMODELLED:
                 raise refusal(site)
         return [x, y], lambda p, q: extended.plain(lambda s, t: words.apply(op, source, site.mode, s, t), p, q)
 
-    def _plan_sum(self, dot: object, factors: list[int], addends: list[int]) -> Plan:
+    def _plan_sum(self, flat: Flat) -> Plan:
         """The last multiplication of `expf` may have been fused into the sum."""
-        calls: list[Plan] = []
-        suspects = (
-            {at & ~1 for at, factor in enumerate(factors) if factor & _INTEGER_MASK == _INTEGER_AS_F32}
-            if self._bodies
-            else ()
-        )
-        for at in sorted(suspects, reverse=True):
-            if found := self._recognise((factors[at] & ~_WANT, factors[at + 1] & ~_WANT), F32, Op.MUL):
+        graph, factors, calls = self.graph, list(flat.factors), list[Plan]()
+        if flat.dot and not (flat.weights or factors or flat.addends):
+            return [], lambda: graph.node(Kind.DOT, (), flat.dot)
+        for at in reversed(range(0, len(factors), 2)) if self._bodies else ():
+            a, b = factors[at : at + 2]
+            reinterprets = _INTEGER_AS_F32 in (a & _INTEGER_MASK, b & _INTEGER_MASK)
+            if reinterprets and (found := self._recognise((a & ~WANT, b & ~WANT), F32, Op.MUL)):
                 calls.append(found)
                 del factors[at : at + 2]
-        count, plain = len(factors), len(factors) + len(addends)
+        keys = [*factors, *flat.addends, *(operands[0] for operands, _ in calls)]
+        count, plain, end = len(factors), len(factors) + len(flat.addends), len(keys)
+        if flat.weights and flat.weights not in self._weights:
+            keys += variables_of(flat.weights).tolist()
 
         def build(*values: Value) -> Value:
-            terms = [*values[count:plain], *(own(value) for (_, own), value in zip(calls, values[plain:], strict=True))]
-            if dot:
-                terms.append(self.graph.node(Kind.DOT, (), dot))
+            terms = [
+                *values[count:plain],
+                *(own(value) for (_, own), value in zip(calls, values[plain:end], strict=True)),
+            ]
+            terms += [graph.node(Kind.DOT, (), flat.dot)] if flat.dot else []
+            terms += [self._weighted(flat, values[end:])] if flat.weights else []
             return self.extended.sum([*values[:count], *(factor for term in terms for factor in (term, ONE))])
 
-        return [*factors, *addends, *(operands[0] for operands, _ in calls)], build
+        return keys, build
 
-    def _plan_integer_dot(self, ref: int, site: Site) -> Plan:
+    def _weighted(self, flat: Flat, values: tuple[Value, ...]) -> Value:
+        graph, variables = self.graph, variables_of(flat.variables)
+        if flat.weights not in self._weights:
+            kept = [at for at, value in enumerate(values) if value != ZERO]
+            nodes = tuple(value for at in kept if isinstance(value := values[at], int))
+            tame = len(nodes) == len(kept) > 0
+            self._weights[flat.weights] = graph.node(Kind.WEIGHTS, nodes) if tame else values, np.array(kept)
+        weights, places = self._weights[flat.weights]
+        if isinstance(weights, int):
+            return graph.node(Kind.WEIGHTED, (weights,), variables[places].tobytes())
+        pairs = ((weights[at], graph.node(Kind.INPUT, (), variables.item(at))) for at in places.tolist())
+        return self.extended.sum([factor for pair in pairs for factor in pair])
+
+    def _plan_dot(self, ref: int, site: Site) -> Plan:
         (depth, right), (addend, *factors) = site.subject, self.store.operands(ref)
         formats = [site.source] * depth + [right] * depth
+        if site.result.is_float:
+            pairs = zip(factors, factors[depth:], strict=False)
+            products = tuple(own for a, b in pairs for own in (key(a, site.source), key(b, right)))
+            return self._plan_sum(Flat(factors=products, addends=(key(addend, site.result),)))
 
         def build(total: Node, *words: Node) -> Node:
             numbers = [self.words.number(word, fmt) for word, fmt in zip(words, formats, strict=True)]
@@ -223,7 +250,7 @@ class Lifter:
             case "rsqrt":
                 return extended.inverse(extended.call("sqrt", x))
             case "ex2":
-                return extended.call("exp", extended.sum((x, self.graph.inverse(log2e))))
+                return extended.call("exp", extended.sum((x, self.graph.call("ln2"))))
             case "lg2" | "log2":
                 return extended.sum((extended.call("log", x), log2e))
             case "expm1":

@@ -6,17 +6,23 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from volta_py.prover import intervals
 from volta_py.prover import polynomials as p
 from volta_py.prover.atoms import Atom
 from volta_py.prover.functions import SHORT, Functions
-from volta_py.prover.graph import Graph, Kind, Node
+from volta_py.prover.graph import Graph, Kind, Node, variables_of
+from volta_py.prover.intervals import Rational
 from volta_py.prover.polynomials import SHIFT, Monomial, Poly
 from volta_py.prover.readings import Reading
 from volta_py.prover.selects import Selects
+from volta_py.terms.refs import Array
 from volta_py.terms.walk import postorder
 
 _MAX_PRODUCT = 16
+_SUMS = (Kind.SUM, Kind.WEIGHTED)
+_FLATTENED = (*_SUMS, Kind.MAX, Kind.MIN)
 _TRUE: Poly = {(): 1}
 
 
@@ -50,50 +56,66 @@ class Normaliser:
         self.undecided: list[Monomial] = []  # The monomials whose signs conditions turned on, innermost first.
         self._polys: dict[Node, Poly] = {}
         self._sizes: dict[Node, int] = {}
-        self._rescaled: dict[tuple[Monomial, Node], Monomial] = {}
+        self._rescaled: dict[object, tuple[list[tuple[Monomial, Rational]], Array, Array | None]] = {}
+        self._term_numbers: dict[tuple[Monomial, Rational], int] = {}
+        self._has_weights = setting.signs is None and Kind.WEIGHTED in self.graph.kinds
 
     def normal(self, root: Node) -> Poly:
-        polys = self._polys
-        for count, node in enumerate(postorder([root], self._needs, polys)):
+        if root not in self._polys and self.uses[root] <= 1:
+            self._prepare(self._needs(root))
+            return self._build(root)
+        self._prepare([root])
+        return self._polys[root]
+
+    def packed(self, root: Node) -> tuple[Poly, bytes] | None:
+        """A sum with its weighted parts as one sorted array. Equal results prove equal sums, with no step per term."""
+        if self.graph.kinds[root] not in _SUMS or root in self._polys or not self._has_weights:
+            return None
+        self._prepare(self._needs(root))
+        parts: list[Array] = []
+        rest = self._sum(root, parts)
+        return (rest, np.sort(np.concatenate(parts)).tobytes()) if parts else None
+
+    def _prepare(self, nodes: Iterable[Node]) -> None:
+        polys, atoms = self._polys, self.atoms
+        for count, node in enumerate(postorder(nodes, self._needs, polys)):
             poly = self._build(node)
-            if node == root and self.uses[node] <= 1:
-                return poly
             shared = self.uses[node] > 1 or len(poly) > 8 * SHORT
-            polys[node] = p.single(self.atoms.name(poly)) if shared and self.functions.deserves_name(poly) else poly
+            polys[node] = p.single(atoms.name(poly)) if shared and self.functions.deserves_name(poly) else poly
             if not count % 256:
-                self.atoms.deadline.check("normalising the outputs")
-        return polys[root]
+                atoms.deadline.check("normalising the outputs")
+
+    def _is_private(self, node: Node) -> bool:
+        return self.graph.kinds[node] in _SUMS and self.uses[node] == 1
 
     def _inlined(self, a: Node, b: Node) -> Node | None:
         """Of two factors, the sum that is used nowhere else, over which the other is distributed."""
-        kinds, uses = self.graph.kinds, self.uses
-        first = kinds[a] is Kind.SUM and uses[a] == 1
-        if kinds[b] is Kind.SUM and uses[b] == 1:
-            return b if not first or self._size(b) > self._size(a) else a
-        return a if first else None
+        if self._is_private(b):
+            return b if not self._is_private(a) or self._size(b) > self._size(a) else a
+        return a if self._is_private(a) else None
 
     def _size(self, root: Node) -> int:
         graph, sizes = self.graph, self._sizes
-        for node in postorder(
-            [root], lambda own: [a for a in graph.args[own] if graph.kinds[a] is Kind.SUM and self.uses[a] == 1], sizes
-        ):
-            sizes[node] = sum(sizes.get(arg, 1) for arg in graph.args[node])
+        for node in postorder([root], lambda own: filter(self._is_private, graph.args[own]), sizes):
+            weighted = graph.kinds[node] is Kind.WEIGHTED
+            sizes[node] = len(graph.data[node]) if weighted else sum(sizes.get(arg, 1) for arg in graph.args[node])
         return sizes[root]
 
     def _leaves(self, root: Node) -> list[Node]:
         """What a sum or a maximum is made from, below the nodes of its kind that only it uses."""
         graph, kind, leaves, stack = self.graph, self.graph.kinds[root], [], [root]
+        kinds, uses = _SUMS if kind in _SUMS else (kind,), self.uses
         while stack:
             args = graph.args[stack.pop()]
-            private = {arg for arg in args if self.uses[arg] == 1 and graph.kinds[arg] is kind}
-            if kind is Kind.SUM and private:
+            private = {arg for arg in args if graph.kinds[arg] in kinds and uses[arg] == 1}
+            if private and kind in _SUMS:
                 private = {own for pair in zip(args[::2], args[1::2], strict=True) if (own := self._inlined(*pair))}
             stack += private
             leaves += [arg for arg in args if arg not in private] if private else args
         return leaves
 
     def _needs(self, node: Node) -> Iterable[Node]:
-        if self.graph.kinds[node] in (Kind.SUM, Kind.MAX, Kind.MIN):
+        if self.graph.kinds[node] in _FLATTENED:
             return self._leaves(node)
         if self._is_tournament(node):
             return [value for _, value in self.winners[node].entries]
@@ -102,34 +124,54 @@ class Normaliser:
     def _is_tournament(self, node: Node) -> bool:
         return node in self.winners and len(self.winners[node].entries) > 2 and self.setting.signs is None
 
-    def _sum(self, root: Node) -> Poly:
+    def _sum(self, root: Node, packed: list[Array] | None = None) -> Poly:
         """Walks down from the root with the product of the factors passed, so each term is multiplied once."""
-        atoms, polys, times, rescaled = self.atoms, self._polys, self.atoms.times, self._rescaled
+        graph, atoms, polys, times = self.graph, self.atoms, self._polys, self.atoms.times
         total: Poly = {}
         stack = [(root, _TRUE)]
         while stack:
             node, scale = stack.pop()
-            args = self.graph.args[node]
-            lead, factor = next(iter(scale.items())) if len(scale) == 1 else (None, 0)
+            args = graph.args[node]
+            if graph.kinds[node] is Kind.WEIGHTED:
+                self._add_weighted(node, scale, total, packed)
+                continue
             for a, b in zip(args[::2], args[1::2], strict=True):
                 x, y = polys.get(a), polys.get(b)
                 if x is None or y is None:
                     inner, other = (a, y) if x is None else (b, x)
                     assert other is not None
                     stack.append((inner, self._times(scale, other)))
-                elif lead is not None and len(x) == len(y) == 1:
-                    ((m, c),), ((n, d),) = x.items(), y.items()
-                    if lead:
-                        # The weights of an attention row meet the same rescaling in every output column.
-                        if len(n) > len(m) or (len(n) == len(m) and n > m):
-                            m, n, a = n, m, b
-                        m = rescaled.get((lead, a)) or rescaled.setdefault((lead, a), times(lead, m))
-                    monomial = times(m, n)
+                elif len(x) == len(y) == len(scale) == 1:
+                    ((m, c),), ((n, d),), ((lead, factor),) = x.items(), y.items(), scale.items()
+                    monomial = times(times(lead, m), n)
                     total[monomial] = total.get(monomial, 0) + factor * c * d
                 else:
                     for monomial, coefficient in atoms.product(scale, self._times(x, y)).items():
                         total[monomial] = total.get(monomial, 0) + coefficient
         return total if all(total.values()) else {m: c for m, c in total.items() if c}
+
+    def _add_weighted(self, node: Node, scale: Poly, total: Poly, packed: list[Array] | None) -> None:
+        """The weights of an attention row meet the same rescaling in every output column, so that is kept."""
+        (weights,), variables = self.graph.args[node], variables_of(self.graph.data[node])
+        key = weights, frozenset(scale.items())
+        if key not in self._rescaled:
+            polys = [self._times(scale, self._polys[weight]) for weight in self.graph.args[weights]]
+            terms = [(place, term) for place, poly in enumerate(polys) for term in poly.items()]
+            numbers = [self._term_numbers.setdefault(term, len(self._term_numbers)) << 42 for _, term in terms]
+            places = np.array([place for place, _ in terms], np.int64)
+            self._rescaled[key] = (
+                [term for _, term in terms],
+                places,
+                np.array(numbers) if max(numbers, default=0) < 1 << 62 else None,
+            )
+        scaled, places, codes = self._rescaled[key]
+        if packed is not None and codes is not None and scaled:
+            packed.append(codes | variables[places])
+            return
+        times = self.atoms.times
+        for (monomial, coefficient), variable in zip(scaled, (variables[places]).tolist(), strict=True):
+            product = times(monomial, (variable << SHIFT,))
+            total[product] = total.get(product, 0) + coefficient
 
     def _times(self, a: Poly, b: Poly) -> Poly:
         if len(a) * len(b) > _MAX_PRODUCT and min(len(a), len(b)) > 1:
@@ -139,7 +181,7 @@ class Normaliser:
     def _build(self, node: Node) -> Poly:
         graph, functions, atoms = self.graph, self.functions, self.atoms
         kind, data = graph.kinds[node], graph.data[node]
-        if kind is Kind.SUM:
+        if kind in _SUMS:
             return self._sum(node)
         args = [self._polys[arg] for arg in self._needs(node)]
         match kind:
@@ -207,8 +249,8 @@ class Normaliser:
     def _call(self, node: Node, name: str, args: list[Poly]) -> Poly:
         functions = self.functions
         match name:
-            case "log2e":
-                return functions.log2e
+            case "log2e" | "ln2":
+                return functions.power(functions.log2e, 1 if name == "log2e" else -1)
             case "exp" | "tanh":
                 return (functions.exp if name == "exp" else functions.tanh)(args[0], self.setting.open_exponents)
             case "log":
@@ -307,8 +349,10 @@ class Normaliser:
             return a if len(a) <= len(b) else b
         if condition.kind in ("positive", "zero"):
             ((tested, direction),) = condition.args[0].items()
-            if condition.kind == "zero" and all(power > 0 for _, power in atoms.factors(monomial)):
-                if p.atoms_of({tested: 1}) <= p.atoms_of({monomial: 1}):
+            if condition.kind == "zero" and all(power > 0 for _, power in atoms.factors(monomial + tested)):
+                # The arms agree where the test holds, provided that neither divides by what is tested.
+                divides = any(n < 0 and not atoms[own].positive for m in b for own, n in atoms.factors(m))
+                if p.atoms_of({tested: 1}) <= p.atoms_of({monomial: 1}) and not divides:
                     return b
             elif condition.kind == "positive" and tested == monomial:
                 return p.scaled(

@@ -116,6 +116,8 @@ class Ring:
             a, b = b, a
         if len(b) == 1:
             ((other, factor),) = b.items()
+            if not other:
+                return scaled(a, factor)
             return {times(monomial, other): coefficient * factor for monomial, coefficient in a.items()}
         return accumulate({}, ((times(m, n), c * d) for m, c in a.items() for n, d in b.items()))
 

@@ -50,9 +50,11 @@ class Prover:
         if shape in self._proved:
             self._note(normalisers[0])
             return True
+        if not thorough:
+            return Search(self.graph, claim, shown, not self.exact_constants, self.deadline).find(1, 16) or False
         search = Search(self.graph, claim, shown, not self.exact_constants, self.deadline)
-        if (witness := search.find(1)) or not thorough:
-            return witness or False
+        if witness := search.find(1):
+            return witness
         for normaliser in normalisers[1:]:
             if self._by_algebra(claim, normaliser):
                 normalisers.sort(key=lambda other: other is not normaliser)
@@ -96,8 +98,10 @@ class Prover:
 
     def _by_algebra(self, claim: Claim, normaliser: Normaliser) -> bool:
         try:
-            difference = p.subtracted(normaliser.normal(claim.a), normaliser.normal(claim.b))
-            proved = self.functions.atoms.is_zero(difference) or not normaliser.normal(claim.guard)
+            atoms, packed = self.functions.atoms, normaliser.packed(claim.a)
+            proved = packed is not None and packed == normaliser.packed(claim.b)
+            proved = proved or atoms.is_zero(p.subtracted(normaliser.normal(claim.a), normaliser.normal(claim.b)))
+            proved = proved or not normaliser.normal(claim.guard)
         except TooLarge:
             return False
         if proved:
@@ -109,7 +113,7 @@ class Prover:
         graph, cone = self.graph, self.graph.cone(claim.nodes)
         place = {node: index for index, node in enumerate(cone)}
         # A dot product or a gather may overlap other inputs, so then no input may be renamed.
-        renames = not any(graph.kinds[node] in (Kind.DOT, Kind.GATHER) for node in cone)
+        renames = not any(graph.kinds[node] in (Kind.DOT, Kind.WEIGHTED, Kind.GATHER) for node in cone)
         rows = [
             (
                 kind,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from volta_py.formats import Format
-from volta_py.prover.graph import Graph, Kind, Node
+from volta_py.prover.graph import Graph, Kind, Node, variables_of
 from volta_py.terms.inputs import Input
 from volta_py.terms.refs import Array
 
@@ -43,6 +43,9 @@ class Simulator:
             self.work += len(data) if kind is Kind.DOT else 1 + len(graph.args[node])
             if kind is Kind.DOT:
                 found += map(np.unique, data.variables())
+            elif kind is Kind.WEIGHTED:
+                self.work += len(data) // 8
+                found.append(variables_of(data))
             elif kind is Kind.GATHER and data.count <= _LISTED_TABLE:
                 found.append(range(data.first, data.first + data.count))
         self.variables: Array = np.unique(np.concatenate([np.asarray(own, np.int64) for own in found]))
@@ -72,6 +75,10 @@ class Simulator:
             case Kind.DOT:
                 a, b = (batch[self.variables.searchsorted(own)] for own in data.variables())
                 return (a * b).sum(axis=0)
+            case Kind.WEIGHTS:
+                return np.array(args)
+            case Kind.WEIGHTED:
+                return (args[0] * batch[self.variables.searchsorted(variables_of(data))]).sum(axis=0)
             case Kind.SUM:
                 if len(args) > 16:
                     return (np.array(args[::2]) * np.array(args[1::2])).sum(axis=0)
@@ -83,7 +90,7 @@ class Simulator:
             case Kind.MIN:
                 return np.minimum(*args)
             case Kind.CALL:
-                return _call(data, args[0]) if args else 1 / np.log(real(2))
+                return _call(data, args[0]) if args else np.log(real(2)) ** (1 if data == "ln2" else -1)
             case Kind.SELECT:
                 return np.where(args[0] == 1, args[1], np.where(args[0] == 0, args[2], np.nan))
             case Kind.FIELD:

@@ -90,6 +90,7 @@ class _Problem:
     def define(self, number: int) -> None:
         atom = self.atoms[number]
         if self.atoms.is_leaf(number) or atom.kind in ("log2e", "undefined"):
+            self.atoms.atom_bounds(number)
             sort = z3.Int if atom.integral else z3.Real
             self.exprs[number] = self._bounded(sort(f"v{len(self.exprs)}", self.context), atom)
         else:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,15 +15,16 @@ from volta_py.terms.inputs import Inputs
 from volta_py.terms.refs import Array
 from volta_py.terms.store import Op, Store
 
-_CHUNK = 1 << 16
-_LONG = 8  # Rows in a chain worth flattening. The bodies of library functions have shorter ones.
-_MIN_DOT = 8
+WANT_SHIFT = 56  # A key for the lifter is a ref with, here, the tag of the format that it is read in.
+WANT = 15 << WANT_SHIFT
+_CHUNK = 1 << 15
+_LONG = 8  # Terms in a chain worth flattening. The bodies of library functions have shorter ones.
 _LOW = (1 << 32) - 1
 _HEAD = r.KIND | r.TAG | r.SLICE
-WANT_SHIFT = 56  # A key for the lifter is a ref with, here, the tag of the format that it is read in.
+_ADD, _MUL, _FMA, _DOT, _ROUND, _FRAGMENT = map(int, (Op.ADD, Op.MUL, Op.FMA, Op.DOT, Op.ROUND, Op.FRAGMENT))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Dot:
     """A multiset of products of two input variables, sorted, so that equal sums are equal objects."""
 
@@ -37,10 +41,19 @@ class Dot:
 
     def bounds(self, inputs: Inputs) -> intervals.Interval:
         a, b = self.variables()
-        owners = [[inputs.owner(int(end)) for end in (own.min(), own.max())] for own in (a, b)]
-        x, y = ((low.lowest, low.highest) if low is high else intervals.EVERYTHING for low, high in owners)
-        term = intervals.power(x, 2) if (a == b).all() else intervals.multiply(x, y)
-        return intervals.multiply(term, (len(self), len(self)))
+        terms = intervals.multiply(inputs.bounds(a), inputs.bounds(b))
+        squares = self.first == self.second and (a == b).all()
+        return intervals.multiply((0, terms[1]) if squares else terms, (len(self), len(self)))
+
+
+class Flat(NamedTuple):
+    """A chain as the sum of four parts. All but the variables are keys for the lifter."""
+
+    dot: Dot | None = None
+    weights: bytes = b""  # Computed values, each of which multiplies
+    variables: bytes = b""  # the input variable in the same place here.
+    factors: tuple[int, ...] = ()  # Other products, two by two.
+    addends: tuple[int, ...] = ()
 
 
 class Sums:
@@ -53,152 +66,215 @@ class Sums:
         # The high bits of an operand that is a whole row, in the format that the site expects.
         self.expects = np.array([r.make(r.ROW, site.source) for site in store.sites])
         self.adds_to = np.array([r.make(r.ROW, site.result) for site in store.sites])
-        self.links = np.array(
-            [site.op in (Op.ADD, Op.FMA, Op.DOT, Op.ROUND) and site.result.is_float for site in store.sites]
+        self.links = np.isin(self.ops, (_ADD, _FMA, _DOT, _ROUND)) & [site.result.is_float for site in store.sites]
+        self.depths = np.array(
+            [site.subject[0] if site.op is Op.DOT else site.op is not Op.ROUND for site in store.sites]
         )
-        roots = self._find_roots(outputs)
-        self.inside = np.empty(store.count, bool)
-        self.members, filled = np.empty(store.count, np.int64), 0  # Root << 32 | row, for the rows of every chain.
-        for start in range(0, store.count, _CHUNK):
-            span = slice(start, start + _CHUNK)
-            rows = np.arange(start, min(start + _CHUNK, store.count))
-            self.inside[span] = roots[span] != rows
-            keys = (roots[span].astype(np.int64) << 32 | rows)[self.links[self.sites[span]]]
-            self.members[filled : filled + len(keys)] = keys
-            filled += len(keys)
-        self.members = self.members[:filled]
-        self.members.sort()
+        first: dict[object, int] = {}
+        keys = ((site.op, site.source, site.result, site.op is Op.DOT and site.subject) for site in store.sites)
+        self._classes = np.array([first.setdefault(key, n) for n, key in enumerate(keys)])  # Sites that add alike.
+        self._inside = np.zeros(store.count + 1, bool)
+        self._members = self._find_members(self._find_roots(outputs))
+        self._roots, self._starts, self._work = self._find_long_chains()
         long = np.zeros(store.count, bool)
-        for start in range(0, filled, _CHUNK):
-            owners = self.members[start : start + _CHUNK + _LONG] >> 32
-            long[owners[_LONG:][owners[_LONG:] == owners[:-_LONG]]] = True
+        long[self._roots] = True
         self.long = long.data
+        self._sources = self._find_sources() if _ROUND in self.ops else None
+        self._lists = np.concatenate(
+            [self._unrounded(part) for part in _chunks(store.lists[: store.listed])] or [self.a[:0]]
+        )
+        self._flat: dict[int, Flat] = {}
 
-    def flatten(self, row: int) -> tuple[Dot | None, list[int], list[int]]:
-        """A chain as a dot product of inputs, the keys of other factors two by two, and the keys of plain addends."""
-        rows = np.array([row])
-        if not self.inside[row]:
-            start, end = self.members.searchsorted([row << 32, (row + 1) << 32])
-            rows = self.members[start:end] & _LOW
-        sites = self.sites[rows]
-        ops, expects = self.ops[sites], self.expects[sites]
-        lefts, rights, addends = [], [], []
-        for op in (Op.FMA, Op.ADD, Op.ROUND, Op.DOT):
-            here = ops == op
-            count = np.count_nonzero(here)
-            if not count:
-                continue
-            own, expected = (rows, expects) if count == len(rows) else (rows[here], expects[here])
-            if op is Op.FMA:
-                lefts.append(_keys(self.a[own], expected))
-                rights.append(_keys(self.b[own], expected))
-                addends.append(_keys(self.c[own], expected))
-            elif op is Op.DOT:
-                for site in np.unique(sites[here]).tolist():
-                    (depth, right), these = self.store.sites[site].subject, rows[sites == site]
-                    a, b = (
-                        self.store.lists[(column[these, None] + np.arange(depth)).ravel()]
-                        for column in (self.a, self.b)
-                    )
-                    lefts.append(_keys(a, self.expects[site]))
-                    rights.append(_keys(b, r.make(r.ROW, right)))
-                    addends.append(_keys(self.c[these], self.adds_to[site]))
-            else:
-                addends += [
-                    _keys(column[own], expected) for column in ((self.a, self.b) if op is Op.ADD else (self.a,))
-                ]
-        plain = np.concatenate(addends)
-        if not self.inside[row]:
-            plain = plain[~((plain & r.KIND == r.ROW) & self.inside.take(plain & r.INDEX, mode="clip"))]
-        plain = self._unrounded(plain[plain & ~(15 << WANT_SHIFT) != 0])
-        products = np.flatnonzero(self._is(plain, Op.MUL))
-        if len(products):
-            own = plain[products] & r.INDEX
-            a, b = (self._unrounded(_keys(column[own], self.expects[self.sites[own]])) for column in (self.a, self.b))
-            simple = (_is_input(a) | _is_zero(a)) & (_is_input(b) | _is_zero(b))
-            lefts.append(a[simple])
-            rights.append(b[simple])
-            plain = np.delete(plain, products[simple])
-        if not lefts:
-            return None, [], plain.tolist()
-        a, b = (self._unrounded(np.concatenate(keys)) for keys in (lefts, rights))
-        pure = _is_input(a) & _is_input(b)
-        whole = pure.all()
-        dot = _dot(a & r.INDEX, b & r.INDEX) if whole else _dot(a[pure] & r.INDEX, b[pure] & r.INDEX)
-        if dot and whole:
-            return dot, [], plain.tolist()
-        rest = ~((_is_zero(a) & (_is_input(b) | _is_zero(b))) | (_is_zero(b) & _is_input(a)) | (pure & bool(dot)))
-        return dot, np.stack([a[rest], b[rest]], axis=1).ravel().tolist(), plain.tolist()
+    def flatten(self, row: int) -> Flat:
+        """Neighbouring chains are done together, since they are nearly always wanted too."""
+        if row not in self._flat:
+            batch = self._work[self._roots.searchsorted(row)] // _CHUNK
+            first, end = self._work[:-1].searchsorted([batch * _CHUNK, (batch + 1) * _CHUNK])
+            roots = self._roots[first:end]
+            self._flat.update(zip(roots.tolist(), self._flatten(self._starts[:, first:end]), strict=True))
+        return self._flat[row]
 
-    def _is(self, keys: Array, op: Op) -> Array:
-        """Which keys are rows of `op`, read in the format that they are held in."""
-        found: Array = _natural(keys, r.ROW) & (self.ops[self.sites.take(keys & r.INDEX, mode="clip")] == op)
-        return found
+    def _flatten(self, spans: Array) -> Iterator[Flat]:
+        counts = spans[1] - spans[0]
+        owners = np.repeat(np.arange(len(counts)), counts)
+        rows = self._members[np.arange(len(owners)) + (spans[0] - np.cumsum(counts) + counts)[owners]] & _LOW
+        a, b, pair_owners, addends, addend_owners = self._terms(rows, owners)
+        a_input, b_input = _natural(a, r.INPUT), _natural(b, r.INPUT)
+        pure = a_input & b_input
+        dots = _dots(*((a, b, pair_owners) if pure.all() else (a[pure], b[pure], pair_owners[pure])), len(counts))
+        rest = ~(pure & np.array([dot is not None for dot in dots])[pair_owners])
+        a, b, pair_owners, a_input, b_input = (own[rest] for own in (a, b, pair_owners, a_input, b_input))
+        a_zero, b_zero = a & ~WANT == 0, b & ~WANT == 0
+        kept = ~((a_zero & (b_input | b_zero)) | (b_zero & a_input))
+        mixed = kept & (a_input != b_input)
+        mixed &= (np.bincount(pair_owners[mixed], minlength=len(counts)) >= _LONG)[pair_owners]
+        other = kept & ~mixed
+        weights = _by_owner(np.where(a_input, b, a)[mixed], pair_owners[mixed], len(counts))
+        variables = _by_owner(np.where(a_input, a, b)[mixed] & r.INDEX, pair_owners[mixed], len(counts))
+        factors = _by_owner(np.stack([a[other], b[other]], axis=1), pair_owners[other], len(counts))
+        plain = _by_owner(addends, addend_owners, len(counts))
+        for dot, w, v, f, p in zip(dots, weights, variables, factors, plain, strict=True):
+            yield Flat(dot, w.tobytes(), v.tobytes(), tuple(f.ravel().tolist()), tuple(p.tolist()))
 
-    def _unrounded(self, keys: Array) -> Array:
-        while (keys & r.KIND == r.ROW).any() and len(rounded := np.flatnonzero(self._is(keys, Op.ROUND))):
-            rows = keys[rounded] & r.INDEX
-            keys[rounded] = _keys(self.a[rows], self.expects[self.sites[rows]])
-        return keys
+    def _terms(self, rows: Array, owners: Array) -> tuple[Array, Array, Array, Array, Array]:
+        """The keys of the two factors of each product and of each plain addend, each with its chain, in order of chain."""
+        sites = self.sites.take(rows)
+        products: list[tuple[Array, Array, Array]] = [(rows[:0], rows[:0], rows[:0])]
+        addends: list[tuple[Array, Array]] = []
+        kinds = self._classes.take(sites)
+        used = np.flatnonzero(np.bincount(kinds)).tolist()
+        for kind in used:
+            own, chain = (rows, owners) if len(used) == 1 else (rows[kinds == kind], owners[kinds == kind])
+            site = self.store.sites[kind]
+            source, result = (fmt.tag << WANT_SHIFT for fmt in (site.source, site.result))
+            if site.op is Op.FMA:
+                products.append(
+                    (self._unrounded(self.a.take(own)) | source, self._unrounded(self.b.take(own)) | source, chain)
+                )
+            elif site.op is Op.DOT:
+                depth, right = site.subject
+                a, b = (
+                    self._lists.take((column.take(own)[:, None] + np.arange(depth)).ravel())
+                    for column in (self.a, self.b)
+                )
+                products.append((a | source, b | right.tag << WANT_SHIFT, np.repeat(chain, depth)))
+            for column in {Op.ADD: (self.a, self.b), Op.ROUND: (self.a,)}.get(site.op, (self.c,)):
+                refs = column.take(own)
+                inner = (refs & r.KIND == r.ROW) & self._inside.take(refs & r.INDEX, mode="clip")
+                outer = np.flatnonzero(~inner & (refs != 0))
+                addends.append((self._unrounded(refs[outer]) | (result if column is self.c else source), chain[outer]))
+        plain, chain = _in_order(addends)
+        if len(plain):
+            own = np.where(_natural(plain, r.ROW), plain & r.INDEX, rows[0])
+            sites = self.sites.take(own)
+            tags = (self.expects.take(sites) & r.TAG) << (WANT_SHIFT - r.TAG_SHIFT)
+            a, b = (self._unrounded(column.take(own)) | tags for column in (self.a, self.b))
+            simple = (self.ops.take(sites) == _MUL) & (_natural(a, r.INPUT) | _natural(b, r.INPUT))
+            products.append((a[simple], b[simple], chain[simple]))
+            plain, chain = plain[~simple], chain[~simple]
+        a, b, pair_owners = _in_order(products)
+        return a, b, pair_owners, plain, chain
+
+    def _unrounded(self, refs: Array) -> Array:
+        """The same values, with changes of precision skipped. Each keeps the tag that it is held in."""
+        if self._sources is None:
+            return refs
+        sources = self._sources.take(refs & r.INDEX, mode="clip")
+        return np.where(refs & (r.KIND | r.SLICE) == r.ROW, sources | refs & r.TAG * (sources != 0), refs)
+
+    def _find_sources(self) -> Array:
+        """For each row, the kind and index of what it only rounds, or 0 for a rounded zero; else its own."""
+        sources = np.arange(r.ROW, r.ROW + self.store.count)
+        for start in range(0, self.store.count, _CHUNK):
+            rows = start + np.flatnonzero(self.ops.take(self.sites[start : start + _CHUNK]) == _ROUND)
+            refs, expected = self.a[rows], self.expects[self.sites[rows]]
+            skipped = (refs & _HEAD | r.ROW == expected) & (refs >= r.LIMIT) | (refs == 0)
+            rows, refs = rows[skipped], refs[skipped] & ~r.TAG
+            while len(rows):
+                sources[rows] = refs
+                further = sources.take(refs & r.INDEX, mode="clip")
+                deeper = (refs & r.KIND == r.ROW) & (further != refs)
+                rows, refs = rows[deeper], further[deeper]
+        return sources
 
     def _find_roots(self, outputs: list[Array]) -> Array:
         count = self.store.count
         uses, parents = np.zeros(count, np.int32), np.arange(count, dtype=np.int32)
-        listed = [
-            self.store.lists[at : min(at + _CHUNK, self.store.listed)] for at in range(0, self.store.listed, _CHUNK)
-        ]
-        for refs in (*outputs, *listed):
+        for refs in (*outputs, *_chunks(self.store.lists[: self.store.listed])):
             uses[refs[refs & r.KIND == r.ROW] & r.INDEX] = 2
-        for start in range(0, count, _CHUNK):
-            span = slice(start, start + _CHUNK)
-            for column, adders in ((self.a, (Op.ADD, Op.ROUND)), (self.b, (Op.ADD,)), (self.c, (Op.FMA, Op.DOT))):
+        # A wrapper whose fragment is only passed on to the next `wmma` is no use of the value.
+        counts = (self.ops != _FRAGMENT).astype(np.int32)
+        for column, adders in ((self.a, (_ADD, _ROUND)), (self.b, (_ADD,)), (self.c, (_FMA, _DOT))):
+            expected = (self.adds_to if column is self.c else self.expects) * (np.isin(self.ops, adders) & self.links)
+            for start in range(0, count, _CHUNK):
+                span = slice(start, start + _CHUNK)
                 users = np.flatnonzero(column[span] & r.KIND == r.ROW)
-                if not len(users):
-                    continue
-                refs, sites = column[span][users], self.sites[span][users]
-                rows = refs & r.INDEX
-                # A wrapper whose fragment is only passed on to the next `wmma` is no use of the value.
-                np.add.at(uses, rows, (self.ops != Op.FRAGMENT).astype(np.int32)[sites])
-                expected = np.where(
-                    np.isin(self.ops, adders) & self.links, self.adds_to if column is self.c else self.expects, 0
-                )
-                added = refs & _HEAD == expected[sites]
-                parents[rows[added]] = users[added] + start
+                if len(users):
+                    refs, sites = column[span].take(users), self.sites[span].take(users)
+                    rows = refs & r.INDEX
+                    np.add.at(uses, rows, counts.take(sites))
+                    added = refs & _HEAD == expected.take(sites)
+                    parents[rows[added]] = users[added] + start
         for start in reversed(range(0, count, _CHUNK)):
-            span = slice(start, start + _CHUNK)
-            own = np.arange(start, min(start + _CHUNK, count), dtype=np.int32)
-            parents[span] = np.where((uses[span] == 1) & self.links[self.sites[span]], parents[span], own)
+            span = slice(start, min(start + _CHUNK, count))
+            own = np.arange(span.start, span.stop, dtype=np.int32)
+            parents[span] = np.where((uses[span] == 1) & self.links.take(self.sites[span]), parents[span], own)
+            self._inside[span] = parents[span] != own
             while not np.array_equal(further := parents.take(parents[span]), parents[span]):
                 parents[span] = further
         return parents
 
+    def _find_members(self, roots: Array) -> Array:
+        """`root << 32 | row` for the rows of every chain, sorted."""
+        members, filled = np.empty(len(roots), np.int64), 0
+        for start in range(0, len(roots), _CHUNK):
+            span = slice(start, min(start + _CHUNK, len(roots)))
+            keys = roots[span].astype(np.int64) << 32 | np.arange(span.start, span.stop)
+            keys = keys[self.links.take(self.sites[span])]
+            members[filled : filled + len(keys)] = keys
+            filled += len(keys)
+        members[:filled].sort()
+        return members[:filled]
 
-def _keys(refs: Array, expected: Array | int) -> Array:
-    keys: Array = refs | (expected & r.TAG) << (WANT_SHIFT - r.TAG_SHIFT)
-    return keys
+    def _find_long_chains(self) -> tuple[Array, Array, Array]:
+        """Their roots, the start and end of each among the members, and the running total of their terms."""
+        members, depth = self._members, int(self.depths.max(initial=1))
+        ends = [
+            np.flatnonzero(~self._inside.take(part & _LOW)) + n * _CHUNK + 1 for n, part in enumerate(_chunks(members))
+        ]
+        spans = np.concatenate([[0], *ends]).astype(np.int64)
+        sizes = np.diff(spans)
+        if depth > 1:
+            sizes = np.add.reduceat(self.depths.astype(np.int32).take(self.sites.take(members & _LOW)), spans[:-1])
+        long = np.flatnonzero(sizes >= _LONG) if len(members) else spans[:0]
+        return (
+            members[spans[long]] >> 32,
+            np.stack([spans[long], spans[long + 1]]),
+            np.cumsum([0, *sizes[long].tolist()]),
+        )
+
+
+def _chunks(array: Array) -> Iterator[Array]:
+    return (array[at : at + _CHUNK] for at in range(0, len(array), _CHUNK))
 
 
 def _natural(keys: Array, kind: int) -> Array:
+    """Which keys are whole terms of a kind, read in the format that they are held in."""
     found: Array = (keys ^ (keys >> (WANT_SHIFT - r.TAG_SHIFT) & r.TAG)) & _HEAD == kind
     return found
 
 
-def _is_input(keys: Array) -> Array:
-    return _natural(keys, r.INPUT)
+def _in_order(parts: Sequence[tuple[Array, ...]]) -> list[Array]:
+    """Columns joined and sorted by the last, in which each part is sorted already."""
+    filled = [part for part in parts if len(part[-1])] or parts[:1]
+    if len(filled) == 1:
+        return list(filled[0])
+    columns = [np.concatenate(column) for column in zip(*filled, strict=True)]
+    order = np.argsort(columns[-1], kind="stable")
+    return [column.take(order) for column in columns]
 
 
-def _is_zero(keys: Array) -> Array:
-    found: Array = keys & ~(15 << WANT_SHIFT) == 0
-    return found
+def _by_owner(values: Array, owners: Array, count: int) -> Iterator[Array]:
+    edges = owners.searchsorted(np.arange(count + 1)).tolist()
+    return (values[start:end] for start, end in itertools.pairwise(edges))
 
 
-def _dot(a: Array, b: Array) -> Dot | None:
-    if len(a) < _MIN_DOT:
-        return None
+def _dots(a: Array, b: Array, owners: Array, count: int) -> list[Dot | None]:
+    dots: list[Dot | None] = [None] * count
+    edges = owners.searchsorted(np.arange(count + 1))
+    filled = np.flatnonzero(np.diff(edges))
+    if not len(filled):
+        return dots
+    a, b, sizes = a & r.INDEX, b & r.INDEX, np.diff(edges)[filled]
     low, high = np.minimum(a, b), np.maximum(a, b)
-    first, second = int(low.min()), int(high.min())
-    if int(low.max()) - first >> 31 or int(high.max()) - second >> 32:
-        return None
-    keys = (low - first) << 32 | (high - second)
-    keys.sort()
-    return Dot(first, second, keys.tobytes())
+    firsts, seconds = (np.minimum.reduceat(own, edges[filled]) for own in (low, high))
+    low -= np.repeat(firsts, sizes)
+    high -= np.repeat(seconds, sizes)
+    fits = np.bitwise_or.reduceat(low | high, edges[filled]) >> 31 == 0
+    keys = low << 32 | high
+    columns = (own[fits & (sizes >= _LONG)].tolist() for own in (filled, edges[filled], sizes, firsts, seconds))
+    for owner, start, size, first, second in zip(*columns, strict=True):
+        own = keys[start : start + size]
+        own.sort()
+        dots[owner] = Dot(first, second, own.tobytes())
+    return dots

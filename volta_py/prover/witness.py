@@ -55,11 +55,11 @@ class Search:
         ]
         self._literals = literals if blur else []
 
-    def find(self, rounds: int) -> Witness | None:
+    def find(self, rounds: int, size: int = 96) -> Witness | None:
         for extreme in (False, True):
             for _ in range(rounds):
                 self.deadline.check("searching for a counterexample")
-                if witness := self._try(self.samples.batch(self.size, extreme), extreme):
+                if witness := self._try(self.samples.batch(min(size, self.size), extreme), extreme):
                     return witness
         return None
 

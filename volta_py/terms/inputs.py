@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cached_property
 
 from volta_py.formats import Format
 from volta_py.limits import Unsupported
 from volta_py.terms import refs as r
+from volta_py.terms.refs import Array
 
 
 def unravel(offset: int, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -38,7 +40,7 @@ class Input:
     def count(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def ref(self) -> int:
         return r.make(r.INPUT, self.format) + self.first
 
@@ -65,6 +67,12 @@ class Inputs:
 
     def owner(self, variable: int) -> Input:
         return self._all[bisect_right(self._starts, variable) - 1]
+
+    def bounds(self, variables: Array) -> tuple[float, float]:
+        """Bounds that hold for each of some variables."""
+        first, last = (bisect_right(self._starts, int(end)) for end in (variables.min(), variables.max()))
+        owners = self._all[first - 1 : last]
+        return min(owner.lowest for owner in owners), max(owner.highest for owner in owners)
 
     def name(self, variable: int) -> str:
         owner = self.owner(variable)
