@@ -142,7 +142,8 @@ class Decoded:
         base = operand.items[0] if type(operand) is s.Address and isinstance(operand, s.Vector) else None
         if isinstance(base, s.Register) and base.bits in (32, 64):
             return base.key, base.offset
-        if isinstance(base, s.Symbol) and base.variable.space == "shared" and "shared" not in self.instruction.name:
+        narrow = isinstance(base, s.Symbol) and base.variable.space in self.machine.program.narrow_spaces
+        if isinstance(base, s.Symbol) and narrow and not self.space:
             return self.machine.constant(self._address_of(base, U64) + GENERIC_SHARED), 0
         if isinstance(base, s.Symbol | s.Number) and (key := self.key(base, U64)) is not None:
             return key, 0
@@ -208,9 +209,10 @@ class Decoded:
 
     def _address_of(self, symbol: s.Symbol, fmt: Format) -> int:
         region = self.machine.memory.variables.get(symbol.variable)
-        if region is None or (fmt.bits < 64 and region.space not in ("shared", "param")):
+        narrow = symbol.variable.space in self.machine.program.narrow_spaces
+        if region is None or (fmt.bits < 64 and not narrow and region.space != "param"):
             raise NotModelled(f"this use of `{symbol.variable.name}` is not modelled")
-        return region.base + symbol.offset - GENERIC_SHARED * (region.space == "shared")
+        return region.base + symbol.offset - GENERIC_SHARED * narrow
 
     def _special(self, name: str, lanes: Array, fmt: Format) -> Value:
         value = self.machine.geometry.special(name, lanes)

@@ -35,8 +35,8 @@ def move(ins: Decoded) -> Step:
 
 @instruction("cvta", "u64", _SPACES + " to")
 def convert_address(ins: Decoded) -> Step:
-    """Only shared addresses differ from their generic form."""
-    if ins.space != "shared":
+    """Only 32-bit addresses differ from their generic form."""
+    if ins.space not in ins.machine.program.narrow_spaces:
         return ins.compute(lambda a: a, U64, U64)
     plus, shift = ins.integer(Op.IADD), -GENERIC_SHARED if ins.has("to") else GENERIC_SHARED
     return ins.compute(lambda a: plus(a, shift), U64, U64)

@@ -46,7 +46,7 @@ class Port:
         self.count = count
         self.size = fmt.size * count
         self.align = align or self.size
-        self.shift = GENERIC_SHARED if space == "shared" else 0
+        self.shift = GENERIC_SHARED if space in machine.program.narrow_spaces else 0
         # The region of the last access, which is nearly always that of the next.
         self.region: Region | None = None
         self._origin, self._limit = 0, -1
@@ -158,7 +158,7 @@ class Port:
         return [place for case in indirect.cases(self, group, base, offset) for place in self.resolve(group, *case)]
 
     def resolve(self, group: Group, addresses: Lanes, pick: Array | None, guard: Value) -> Iterator[Place]:
-        if self.space == "shared":
+        if self.shift:
             addresses = (addresses & 0xFFFFFFFF) + GENERIC_SHARED
         count = len(group.lanes) if pick is None else len(pick)
         every_address = spread(addresses, count)

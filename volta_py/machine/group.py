@@ -106,7 +106,8 @@ def merge(groups: list[Group], guards: Guards, widths: list[int]) -> Group:
             regs[key] = take(value, 0) if count == 1 else value
         return Group(regs, block)
     total = np.full(count, FALSE)
-    for group, place in zip(groups, places, strict=True):
+    # The arms of the latest branch go first, so that selects nest as the branches did.
+    for group, place in sorted(zip(groups, places, strict=True), key=lambda pair: -guards.latest(pair[0].guard)):
         own = np.full(count, FALSE)
         own[place] = all_true(group.guard, len(place))
         first = not total.any()

@@ -59,6 +59,10 @@ class Guards:
                 self._memo[key] = self._node(top, self.given(a0, care0), self.given(a1, care1))
         return self._memo[key]
 
+    def latest(self, guards: Array | None) -> int:
+        """The last branch that any of the guards depends on."""
+        return -1 if guards is None else max(self._nodes[guard][0] for guard in set(guards.tolist()))
+
     @staticmethod
     def each(function: Callable[[int, int], int], a: Array, b: Array) -> Array:
         """Apply an operation lane by lane. Lanes share few diagrams."""

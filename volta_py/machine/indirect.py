@@ -63,7 +63,7 @@ def cases(port: Port, group: Group, base: Value, offset: int) -> Iterator[tuple[
         everywhere = frozenset(range(first, first + region.size - port.size + 1, port.align))
         options = [everywhere if option is None else option for option in options]
     listed = [sorted(wrap(address, 64) for address in option or ()) for option in options]
-    equal, guard = domain.compare("eq", U32 if port.space == "shared" else U64, location), machine.predicate(group)
+    equal, guard = domain.compare("eq", U32 if port.shift else U64, location), machine.predicate(group)
     for column in range(max(map(len, listed))):
         pick = np.array([lane for lane in range(count) if column < len(listed[lane])])
         addresses = np.array([listed[lane][column] for lane in pick])
@@ -88,7 +88,7 @@ def _region(port: Port, base: Value) -> Region | None:
 def _checked_offset(port: Port, group: Group, region: Region, base: Value, offset: int) -> Value:
     """The byte offset into `region`, with the obligations that it is inside and aligned."""
     machine, location = port.machine, port.kind.location
-    domain, fmt = machine.domain, U32 if port.space == "shared" else U64
+    domain, fmt = machine.domain, U32 if port.shift else U64
     base = domain.resize(U64, fmt.bits, location)(base) if type(base) is not Sym else base
     start = domain.integer(Op.IADD, fmt, location)(base, wrap(offset + port.shift - region.base, fmt.bits))
     outside = domain.compare("ge", fmt, location)(start, max(region.size - port.size + 1, 0))

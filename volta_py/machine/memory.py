@@ -42,6 +42,7 @@ class Memory:
         self.inputs = inputs
         self.tracked = tracked
         self.windows: dict[int, Region] = {}
+        self._narrow_spaces: tuple[str, ...] = ()
         self.tensors = {name: self._tensor(buffer) for name, buffer in buffers.items()}
         self.variables: dict[Variable, Region] = {}
         self.tensor_maps: dict[tuple[Region, int], TensorMap] = {}
@@ -51,7 +52,7 @@ class Memory:
     def start_launch(self, launch: BoundLaunch) -> None:
         for region in (*self.shared, *self._private):
             del self.windows[window(region.base)]
-        self.shared, self._private = [], []
+        self.shared, self._private, self._narrow_spaces = [], [], launch.program.narrow_spaces
         for parameter, parts in launch.arguments.items():
             self.variables[parameter] = self._parameter(parameter, parts)
         self._lay_out_shared(launch)
@@ -73,21 +74,20 @@ class Memory:
 
     def add_block_memory(self, region: Region, copies: int, start: int = SHARED_BYTES - 16) -> None:
         """Place a region that each block has a copy of."""
-        key = len(self.shared) * 197 % _SHARED_WINDOWS + 1
-        region.base = GENERIC_SHARED + (key << SHARED_WINDOW_BITS) + start
         region.tracked = True
         region.reset(copies)
-        self.windows[window(region.base)] = region
-        self.shared.append(region)
+        self.shared.append(self._place(region, start))
 
-    def _place(self, region: Region) -> Region:
-        # Scattered, so that a wild offset is unlikely to land in a window that is in use.
-        key = next(
-            key for n in range(_WINDOWS) if (key := (len(self.windows) + n) * 40_503 % _WINDOWS + 2) not in self.windows
-        )
-        region.base = key << WINDOW_BITS
-        self.windows[key] = region
-        return region
+    def _place(self, region: Region, start: int = 0) -> Region:
+        """Windows are scattered, so that a wild offset is unlikely to land in one that is in use."""
+        narrow = region.space in self._narrow_spaces
+        count = _SHARED_WINDOWS if narrow else _WINDOWS
+        for attempt in range(count):
+            key = (len(self.windows) + attempt) * 40_503 % count + 1
+            region.base = GENERIC_SHARED + (key << SHARED_WINDOW_BITS) + start if narrow else (key + 1) << WINDOW_BITS
+            if self.windows.setdefault(window(region.base), region) is region:
+                return region
+        raise Unsupported(f"the kernel has over {count} {region.space} variables", "Merge some into arrays.")
 
     def _declare(self, variable: Variable) -> Region:
         region = Region(self.domain, plain_name(variable.name), variable.space, variable.size)
@@ -118,8 +118,6 @@ class Memory:
 
     def _lay_out_shared(self, launch: BoundLaunch) -> None:
         variables = [variable for variable in launch.program.variables if variable.space == "shared"]
-        if len(variables) >= _SHARED_WINDOWS:
-            raise Unsupported(f"the kernel has over {_SHARED_WINDOWS} shared variables", "Merge some into arrays.")
         end, dynamic = 0, None
         for variable in sorted(variables, key=lambda variable: not variable.size):
             if not variable.size and dynamic is not None:

@@ -51,7 +51,7 @@ class Comparison:
         roots = [[node for own in claims for c in own for node in (c.a if side else c.b, c.guard)] for side in (1, 0)]
         prover, failures = judge.prover(roots), list[_Pair]()
         for pair, own in zip(pairs, claims, strict=True):
-            shown = [node for written, value in (pair.ref, pair.opt) for node in (written, *value[:4])]
+            shown = [own for written, value in (pair.ref, pair.opt) for own in (wild(written), value)]
             for claim in own:
                 outcome = prover.settle(claim, shown, len(failures) < THOROUGH_FAILURES)
                 if isinstance(outcome, Witness):
@@ -99,7 +99,7 @@ class Comparison:
         written, (finite, nan, up, down) = witness.values[element[0]], (witness.values[node] for node in element[1][:4])
         if not written:
             return None
-        if nan or up or down or finite is None:
+        if nan or up or down:
             return "inf" if up else "-inf" if down else "nan"
         value = plain_number(exact.to_float(finite) if output.format.is_float else finite, output.format)
         return (

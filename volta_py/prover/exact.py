@@ -43,23 +43,23 @@ def to_float(value: Number) -> float:
 
 
 def evaluate(
-    graph: Graph, cone: list[Node], inputs: dict[int, Rational], literals: Mapping[Node, Rational]
+    graph: Graph, cone: list[Node], inputs: dict[int, Rational], scales: Mapping[Node, Rational]
 ) -> dict[Node, Number]:
-    """`literals` overrides some literals. Table elements that are read are added to `inputs`."""
+    """`scales` multiplies the values of some nodes. Table elements that are read are added to `inputs`."""
     values: dict[Node, Number] = {}
     saved, ctx.prec = ctx.prec, PRECISION
     try:
         for node in cone:
             args = [values[arg] for arg in graph.args[node]]
             kind = graph.kinds[node]
-            if node in literals:
-                value = literals[node]
-            elif kind is Kind.SELECT:
+            if kind is Kind.SELECT:
                 value = None if args[0] is None else args[1 if args[0] else 2]
             elif kind is Kind.AND:
                 value = 0 if 0 in args else None if None in args else 1
             else:
                 value = None if any(arg is None for arg in args) else _evaluate(kind, graph.data[node], args, inputs)
+            if node in scales and value is not None:
+                value *= ball(scales[node]) if isinstance(value, arb) else scales[node]
             values[node] = None if isinstance(value, arb) and not value.is_finite() else value
     finally:
         ctx.prec = saved

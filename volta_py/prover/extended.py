@@ -13,6 +13,7 @@ from volta_py.prover.graph import FALSE, MINUS_ONE, ONE, TRUE, ZERO, Graph, Kind
 from volta_py.prover.selects import Selects
 from volta_py.prover.words import Words
 
+NON_ZERO = "denominators, and the arguments of logarithms, are non-zero wherever they are used"
 IN_RANGE = "finite values: no value that meets the largest float in a maximum or minimum lies beyond it"
 FINITE_BITS = "finite values: bits that are read as a float encode neither an infinity nor a NaN"
 

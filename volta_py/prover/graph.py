@@ -136,6 +136,11 @@ class Graph:
     def call(self, name: str, *args: Node) -> Node:
         if args == (ZERO,) and name in ("exp", "sqrt", "tanh", "erf", "sin", "cos", "floor", "rint"):
             return ONE if name in ("exp", "cos") else ZERO
+        factors = self.args[args[0]] if name in ("sqrt", "log") and self.kinds[args[0]] is Kind.SUM else ()
+        if len(factors) == 2 and all(self.kinds[own] is Kind.SUM and self.range(own)[0] >= 0 for own in factors):
+            # Once the product of two sums is multiplied out, its factors cannot be found again.
+            a, b = (self.node(Kind.CALL, (own,), name) for own in factors)
+            return self.multiply(a, b) if name == "sqrt" else self.add(a, b)
         return self.node(Kind.CALL, args, name)
 
     def extreme(self, kind: Kind, a: Node, b: Node) -> Node:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from volta_py.formats import Format
 from volta_py.limits import Deadline
-from volta_py.prover.extended import Extended, Wild
+from volta_py.prover.extended import NON_ZERO, Extended, Wild
 from volta_py.prover.graph import TRUE, Graph, Node
 from volta_py.prover.prove import Prover
 from volta_py.prover.readings import describe
@@ -16,7 +16,6 @@ from volta_py.prover.witness import Claim, Witness
 from volta_py.results import Finding, Location, Verdict
 from volta_py.terms.inputs import Inputs
 
-NON_ZERO = "denominators, and the arguments of logarithms, are non-zero wherever they are used"
 THOROUGH_FAILURES = 3  # After this many undecided claims, the rest get only the cheap steps.
 _SHOWN_INPUTS = 6
 

@@ -9,13 +9,15 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from volta_py.formats import F32, F64, S32, U32, Format
+from volta_py.formats import F32, F64, PRED, S32, U32, Format
 from volta_py.prover.patterns import Pattern, anything, lift, node
 from volta_py.terms.store import Op
 
 ZERO, HALF, ONE, TWO, INFINITY = 0, 0x3F000000, 0x3F800000, 0x40000000, 0x7F800000
 LOG2E, LN2, ULP, SMALLEST = 0x3FB8AA3B, 0x3F317218, 0x34000000, 0x00800000
 EXPONENT = 0xFF800000
+ZERO_TEST = "zero test"  # Of a logarithm's argument.
+FOLDED_POWER = "folded power"  # Of a constant base, whose logarithm the compiler has partly worked out.
 ONE_64, INFINITY_64, SIGN = 0x3FF << 52, 0x7FF << 52, 1 << 31
 
 
@@ -82,11 +84,11 @@ def _to_float(a: Pattern) -> Pattern:
     return node(Op.FROM_INT, a, detail=S32)
 
 
-def _expf() -> Body:
+def _exponential(name: str, scale: int, high: int, low: int) -> Body:
     x = anything()
-    whole = node(Op.ADD, node(Op.SAT, x * 0x3BBB989D + HALF) * 0x437C0000, 0x4B400001, detail="rm")
-    rest = x * 0x32A57060 + (x * LOG2E - (whole + 0xCB40007F))
-    return Body("expf", "exp", F32, 0x32A57060, node(Op.SHL, whole, 23) * _call("ex2", rest), (x,))
+    whole = node(Op.ADD, node(Op.SAT, x * scale + HALF) * 0x437C0000, 0x4B400001, detail="rm")
+    rest = x * low + (x * high - (whole + 0xCB40007F))
+    return Body(f"{name}f", name, F32, low, node(Op.SHL, whole, 23) * _call("ex2", rest), (x,))
 
 
 def _expm1f() -> Body:
@@ -94,7 +96,7 @@ def _expm1f() -> Body:
     whole = _select(_less(_abs(x), 0x3ED1EB85), ZERO, node(Op.INTEGRAL, x * LOG2E, detail="rni"))
     rest = -whole * 0x35BFBE8E + (-whole * 0x3F317200 + x)
     top = _equal(whole, 0x43000000)
-    exponent = _select(top, whole - ONE, whole)
+    exponent = _select(top, (whole - ONE) | 0x42FE0000, whole)
     series = rest * _horner(rest, 0x3AB5EBE6, 0x3C095663, 0x3D2AABE3, 0x3E2AA9F6, 0x3EFFFFFE) * rest + rest
     scale = _call("ex2", exponent)
     value = series * scale + (scale - ONE)
@@ -112,10 +114,17 @@ def _reduce_logarithm(x: Pattern, scale: int, shift: int, centre: int) -> tuple[
     return scaled, exponent, node(Op.ISUB, scaled, field)
 
 
-def _finish_logarithm(scaled: Pattern, value: Pattern) -> Pattern:
-    return _select(
-        _equal(scaled, ZERO), EXPONENT, _select(_below(scaled, INFINITY), value, scaled * INFINITY + INFINITY)
+def _finish_logarithm(scaled: Pattern, value: Pattern, factor: int | None = None) -> Pattern:
+    value = _select(_below(scaled, INFINITY), value, scaled * INFINITY + INFINITY)
+    return _select(_equal(scaled, ZERO), EXPONENT, value if factor is None else value * factor)
+
+
+def _parted_logarithm(name: str, mark: int, x: Pattern, scaled: Pattern, value: Pattern) -> Iterator[Body]:
+    """Compilers move the caller's next step inside the last select, which parts the test for zero from the rest."""
+    yield Body(
+        f"{name}f", name, F32, mark, _select(_below(scaled, INFINITY), value, scaled * INFINITY + INFINITY), (x,)
     )
+    yield Body(f"{name}f", ZERO_TEST, PRED, mark, _equal(scaled.args[0], ZERO), (x,))
 
 
 def _logf() -> Iterator[Body]:
@@ -127,9 +136,11 @@ def _logf() -> Iterator[Body]:
     )
     value = exponent * LN2 + (f * series * f + f)
     yield Body("logf", "log", F32, 0xBE055027, _finish_logarithm(scaled, value), (x,))
+    yield Body("log10f", "log10", F32, 0xBE055027, _finish_logarithm(scaled, value, 0x3EDE5BD9), (x,))
+    yield from _parted_logarithm("log", 0xBE055027, x, scaled, value)
 
 
-def _log2f() -> Body:
+def _log2f() -> Iterator[Body]:
     x = anything()
     scaled, exponent, significand = _reduce_logarithm(x, 0x4B000000, 0xC1B80000, 0x3F3504F3)
     f = significand - ONE
@@ -139,7 +150,8 @@ def _log2f() -> Body:
         *(0xBE763C8B, 0x3E93BF99, 0xBEB8AA49, 0x3EF6384A, 0xBF38AA3B),
     )
     value = exponent + (f * LOG2E + f * (f * series))
-    return Body("log2f", "log2", F32, 0x3DC6B27F, _finish_logarithm(scaled, value), (x,))
+    yield Body("log2f", "log2", F32, 0x3DC6B27F, _finish_logarithm(scaled, value), (x,))
+    yield from _parted_logarithm("log2", 0x3DC6B27F, x, scaled, value)
 
 
 def _log1pf() -> Body:
@@ -198,7 +210,7 @@ def _trigonometry() -> Iterator[Body]:
         yield Body(f"{name}f", name, F32, 0xA7C234C5, root, (x,))
 
 
-def _powf() -> Body:
+def _powf() -> Iterator[Body]:
     """Only the magnitude, |x|^y. The tests for zeros and signs around it are read as they stand."""
     x, y = anything(), anything()
     _, exponent, significand = _reduce_logarithm(x, 0x4B800000, 0xC1C00000, 0x3F3504F3)
@@ -213,16 +225,22 @@ def _powf() -> Body:
         series * 0x40400000 * error + (u * 0x32A55E34 + (error * LOG2E + (u * LOG2E + (exponent - head))))
     )
     high = head + tail
+    yield Body("powf", "pow", F32, 0x391FCB8E, _raise(high, tail - (high - head), y), (x, y))
+    high, low = anything(), anything()
+    yield Body("powf", FOLDED_POWER, F32, 0x391FCB8E, _raise(high, low, y), (high, low, y))
+
+
+def _raise(high: Pattern, low: Pattern, y: Pattern) -> Pattern:
+    """2 to the power (high + low) * y."""
     product = high * y
     whole = node(Op.INTEGRAL, product, detail="rni")
-    rest = ((tail - (high - head)) * y + (high * y - product)) + (product - whole)
+    rest = (low * y + (high * y - product)) + (product - whole)
     power = _horner(rest, 0x391FCB8E, 0x3AAF85ED, 0x3C1D9856, 0x3D6357BB, 0x3E75FDEC, LN2, ONE)
     bias = _select(_less(ZERO, whole), 0, 0x83000000)
     count = node(Op.TO_INT, whole, detail="rzi") | node(Op.TO_INT, product, detail="rni")
     value = power * (_plus(bias, 0x7F000000) | _select(_less(ZERO, whole), 0x7F000000, 0x02000000))
     value = value * node(Op.ISUB, node(Op.SHL, count, 23), bias)
-    root = _select(_less(0x43180000, _abs(product)), _select(_less(product, ZERO), ZERO, INFINITY), value)
-    return Body("powf", "pow", F32, 0x391FCB8E, root, (x, y))
+    return _select(_less(0x43180000, _abs(product)), _select(_less(product, ZERO), ZERO, INFINITY), value)
 
 
 def _halves(a: Pattern) -> tuple[Pattern, Pattern]:
@@ -244,6 +262,7 @@ def _exp() -> Body:
     )
     size = _abs(_halves(x)[1])
     half = node(Op.SHR, node(Op.IADD, count, node(Op.SHR, count, 31, detail=U32)), 1, detail=S32)
+    half |= node(Op.IDIV, count, 2, detail=S32)
     scale = node(Op.JOIN, 0, _plus(node(Op.SHL, node(Op.ISUB, count, half), 20), 0x3FF00000))
     twice = node(Op.JOIN, low, node(Op.IADD, high, node(Op.SHL, half, 20))) * scale
     outer = _select(_less(size, 0x40874800), twice, _select(_less(x, ZERO), ZERO, x + INFINITY_64))
@@ -276,24 +295,19 @@ def _log() -> Body:
     tail = square * series * u + scale * (-u * f + _double(f - u, 1 << 62))
     head = exponent * 0x3FE62E42FEFA39EF + u
     value = head + (exponent * 0x3C7ABC9E3B39803F + (tail - ((-exponent * 0x3FE62E42FEFA39EF + head) - u)))
-    special = _select(_equal(_halves(scaled)[1] | high, ZERO), 0xFFF << 52, scaled * INFINITY_64 + INFINITY_64)
-    return Body(
-        "log", "log", F64, 0x3EB1380B3AE80F1E, _select(_below(_plus(high, -1), 0x7FEFFFFF), value, special), (x,)
-    )
+    upper = _halves(scaled)[1] | high
+    is_zero = _equal(upper, ZERO) | node(Op.ICOMPARE, node(Op.AND, upper, SIGN - 1), 0, detail="eq")
+    special = _select(is_zero, 0xFFF << 52, scaled * INFINITY_64 + INFINITY_64)
+    positive, finite = ~_below(high, 1, True), _below(high, 0x7FF00000, True)
+    ordinary = _below(_plus(high, -1), 0x7FEFFFFF) | _select(positive, finite, 0) | _select(finite, positive, 0)
+    return Body("log", "log", F64, 0x3EB1380B3AE80F1E, _select(ordinary, value, special), (x,))
 
 
 @functools.cache
 def bodies() -> tuple[Body, ...]:
-    return (
-        _expf(),
-        _expm1f(),
-        *_logf(),
-        _log2f(),
-        _log1pf(),
-        _tanhf(),
-        _erff(),
-        *_trigonometry(),
-        _powf(),
-        _exp(),
-        _log(),
+    exponentials = (
+        _exponential("exp", 0x3BBB989D, LOG2E, 0x32A57060),
+        _exponential("exp10", 0x3C57FA62, 0x40549A78, 0x33979A37),
     )
+    logarithms = *_logf(), *_log2f(), _log1pf()
+    return (*exponentials, _expm1f(), *logarithms, _tanhf(), _erff(), *_trigonometry(), *_powf(), _exp(), _log())

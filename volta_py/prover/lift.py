@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from volta_py.formats import BF16, BY_TAG, F32, PRED, U32, U64, UNSIGNED, Format
 from volta_py.limits import Deadline, Undecided, Unsupported
-from volta_py.prover.extended import Extended, Value
+from volta_py.prover import library
+from volta_py.prover.extended import NON_ZERO, Extended, Value
 from volta_py.prover.graph import FALSE, MINUS_ONE, ONE, TRUE, ZERO, Kind, Node, variables_of
-from volta_py.prover.library import Body, bodies
-from volta_py.prover.patterns import Matcher
+from volta_py.prover.library import FOLDED_POWER, Body, bodies
+from volta_py.prover.patterns import Matcher, Term
 from volta_py.prover.sums import WANT, WANT_SHIFT, Flat, Sums
 from volta_py.results import Location
 from volta_py.terms import refs as r
@@ -74,7 +76,7 @@ class Lifter:
         return graph.any(*conditions) if ref == blank and stores else TRUE, value
 
     def _may_occur(self, body: Body) -> bool:
-        sign, size = 1 << (body.format.bits - 1), 1 << 64
+        sign, size = 1 << (max(body.format.bits, 32) - 1), 1 << 64
         return any(
             (bits + size // 2) % size - size // 2 in self.trace.immediates for bits in (body.mark, body.mark ^ sign)
         )
@@ -133,6 +135,8 @@ class Lifter:
             return [key(min(choices), PRED)], _same
         if op in (Op.COMPARE, Op.TO_INT, Op.INTEGRAL) and (closed := self.trace.known.closed(ref)):
             return [key(self.store.constant(closed.bits), r.format_of(ref))], _same
+        if op is Op.COMPARE and (found := self._recognise(ref, PRED, Op.COMPARE)):
+            return found
         if self._sums.long[ref & r.INDEX]:
             return self._plan_sum(self._sums.flatten(ref & r.INDEX))
         match op:
@@ -231,16 +235,32 @@ class Lifter:
                 break
         else:
             return None
+        arguments, function = [found[argument] for argument in body.arguments], body.function
+        if function == FOLDED_POWER:
+            base = self._base(arguments[:2])
+            if base is None:
+                return None
+            arguments, function = [(base, False), arguments[2]], "pow"
         self.functions[body.name] = None
-        arguments = [found[argument] for argument in body.arguments]
 
         def build(*values: Value) -> Value:
             signed = [
                 self.extended.negate(v) if negated else v for v, (_, negated) in zip(values, arguments, strict=True)
             ]
-            return self._call(body.function, *signed)
+            return self._call(function, *signed)
 
         return [key(ref, fmt) for ref, _ in arguments if isinstance(ref, int)], build
+
+    def _base(self, parts: list[Term]) -> int | None:
+        """The bits of the float whose base-2 logarithm the constant parts add up to, to well beyond its precision."""
+        total = 0.0
+        for ref, negated in parts:
+            closed = self.trace.known.closed(ref) if isinstance(ref, int) else None
+            if closed is None:
+                return None
+            total += F32.decode(closed.bits) * (-1 if negated else 1)
+        base = F32.nearest(2.0**total) if abs(total) < 126 else 0
+        return F32.encode(base) if base and abs(math.log2(base) - total) < 2.0**-27 else None
 
     def _call(self, name: str, x: Value, y: Value = FALSE) -> Value:
         extended, log2e = self.extended, self.graph.call("log2e")
@@ -253,6 +273,15 @@ class Lifter:
                 return extended.call("exp", extended.sum((x, self.graph.call("ln2"))))
             case "lg2" | "log2":
                 return extended.sum((extended.call("log", x), log2e))
+            case library.ZERO_TEST:
+                extended.assumptions[NON_ZERO] = None
+                return TRUE if x == ZERO else FALSE
+            case "exp10":
+                return extended.call("exp", extended.sum((x, self.graph.call("log", self.graph.const(10)))))
+            case "log10":
+                return extended.sum(
+                    (extended.call("log", x), self.graph.inverse(self.graph.call("log", self.graph.const(10))))
+                )
             case "expm1":
                 return extended.sum((extended.call("exp", x), ONE, ONE, MINUS_ONE))
             case "log1p":

@@ -140,6 +140,7 @@ class Normaliser:
                 if x is None or y is None:
                     inner, other = (a, y) if x is None else (b, x)
                     assert other is not None
+                    other = p.single(atoms.name(other)) if len(other) > SHORT else other
                     stack.append((inner, self._times(scale, other)))
                 elif len(x) == len(y) == len(scale) == 1:
                     ((m, c),), ((n, d),), ((lead, factor),) = x.items(), y.items(), scale.items()

@@ -118,7 +118,7 @@ class Matcher:
         x, y = (self.store.bits(ref) if isinstance(ref, int) else None for ref, _ in (a, b))
         if x is None or y is None:
             return False
-        sign = 1 << (fmt.bits - 1)
+        sign = 1 << (fmt.bits - 1)  # For a predicate, its one bit.
         return x ^ y == sign * (a[1] != b[1]) or (fmt.is_float and (x | y) & ~sign == 0)
 
     def _peel(self, term: Term, fmt: Format) -> Term:
@@ -170,6 +170,9 @@ class Matcher:
             signed = "s" * (op is Op.ICOMPARE and relation == "lt" and source.signed)
             if (signed + relation, inverts) == (pattern.detail, negated):
                 yield from (sides, sides[::-1])[: 1 + (relation == "eq")]
+                if op is Op.COMPARE:
+                    mirrored: list[tuple[Term, Format]] = [((own, True), source) for (own, _), _ in sides]
+                    yield from (mirrored[::-1], mirrored)[: 1 + (relation == "eq")]
         elif not negated and pattern.detail in (None, site.mode, source):
             operands: list[tuple[Term, Format]] = [((own, False), source) for own in (a, b, c)[: len(pattern.args)]]
             yield from (operands, operands[::-1])[: 1 + (op in _COMMUTATIVE)]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from volta_py.limits import Deadline
 from volta_py.prover import polynomials as p
 from volta_py.prover.atoms import FIRST, Atoms
+from volta_py.prover.extended import Wild
 from volta_py.prover.functions import Functions
 from volta_py.prover.graph import FALSE, TRUE, Kind, Node
 from volta_py.prover.normal import Normaliser, Setting, count_uses
@@ -39,7 +40,7 @@ class Prover:
         self._proved: set[Hashable] = set()
         self._models: list[Model] = []
 
-    def settle(self, claim: Claim, shown: list[Node], thorough: bool = True) -> Witness | bool:
+    def settle(self, claim: Claim, shown: list[Wild], thorough: bool = True) -> Witness | bool:
         """True if the claim is proved, a witness if it is refuted, and False if neither."""
         if claim.a == claim.b or claim.guard == FALSE:
             return True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -11,6 +11,7 @@ from gmpy2 import mpq
 
 from volta_py.limits import Deadline
 from volta_py.prover import exact
+from volta_py.prover.extended import Wild
 from volta_py.prover.graph import TRUE, ZERO, Graph, Kind, Node
 from volta_py.prover.intervals import Rational
 from volta_py.prover.samples import Samples
@@ -20,7 +21,8 @@ from volta_py.terms.refs import Array
 _WORK = 4_000_000  # Operations in one batch.
 _CONFIRMATIONS = 4
 _NOISE = 1e-13
-_MAX_LITERALS = 48
+_MAX_LITERALS = 24
+_POLYNOMIAL = 5  # This many literals may be the coefficients of an approximation.
 
 
 @dataclass(frozen=True)
@@ -43,17 +45,31 @@ class Witness:
     extreme: bool  # Whether inputs of ordinary size showed nothing.
 
 
+def _nudges(graph: Graph, cone: list[Node]) -> list[dict[Node, Rational]]:
+    """Changes no larger than rounding. A difference that they could account for is no witness."""
+    literals = [node for node in cone if graph.kinds[node] is Kind.LITERAL and node not in graph.thresholds]
+    scales = {node: 1 + mpq(4, 1 << graph.data[node][1].fraction_bits) for node in literals}
+    nudges = [
+        {node: scales[node] for node in literals[start::_MAX_LITERALS]}
+        for start in range(min(len(literals), _MAX_LITERALS))
+    ]
+    if len(literals) >= _POLYNOMIAL:
+        # One side may approximate, in a library body that was not recognised, a function that the other calls.
+        for name in ("exp", "log", "erf", "tanh", "sin", "cos"):
+            calls = [node for node in cone if graph.kinds[node] is Kind.CALL and graph.data[node] == name]
+            nudges += [dict.fromkeys(calls, max(scales.values()))] if calls else []
+    return nudges
+
+
 class Search:
-    def __init__(self, graph: Graph, claim: Claim, shown: list[Node], blur: bool, deadline: Deadline) -> None:
-        """`shown` are further nodes to evaluate. With `blur`, a difference must be more than literals' rounding."""
+    def __init__(self, graph: Graph, claim: Claim, shown: Sequence[Wild], blur: bool, deadline: Deadline) -> None:
+        """The values in `shown` must be defined on a witness. With `blur`, a difference must be more than literals' rounding."""
         self.graph, self.claim, self.deadline = graph, claim, deadline
-        self.simulator = Simulator(graph, claim.nodes + shown)
+        self.simulator = Simulator(graph, claim.nodes + [node for value in shown for node in value[:4]])
+        self.shown = shown
         self.samples = Samples(graph, self.simulator.cone, self.simulator.variables)
         self.size = int(np.clip(_WORK // self.simulator.work, 8, 96))
-        literals = [
-            node for node in self.simulator.cone if graph.kinds[node] is Kind.LITERAL and node not in graph.thresholds
-        ]
-        self._literals = literals if blur else []
+        self._nudges = _nudges(graph, self.simulator.cone) if blur else []
 
     def find(self, rounds: int, size: int = 96) -> Witness | None:
         for extreme in (False, True):
@@ -106,25 +122,22 @@ class Search:
         self.deadline.check("confirming a counterexample")
         inputs = dict(zip(self.simulator.variables.tolist(), (mpq(*v.as_integer_ratio()) for v in sample), strict=True))
 
-        def gap(literals: dict[Node, Rational]) -> tuple[exact.Number, dict[Node, exact.Number]]:
-            values = exact.evaluate(self.graph, self.simulator.cone, inputs, literals)
+        def gap(scales: dict[Node, Rational]) -> tuple[exact.Number, dict[Node, exact.Number]]:
+            values = exact.evaluate(self.graph, self.simulator.cone, inputs, scales)
             return exact.difference(values[self.claim.a], values[self.claim.b]) if values[
                 self.claim.guard
             ] else None, values
 
         difference, values = gap({})
-        if not exact.sign(difference):
+        defined = all(values[own.finite] is not None or any(values[node] for node in own[1:4]) for own in self.shown)
+        if not exact.sign(difference) or not defined:
             return None
-        blur, chunk = exact.ball(0), -(-len(self._literals) // _MAX_LITERALS)
-        for start in range(0, len(self._literals), chunk or 1):
-            nudged = {}
-            for node in self._literals[start : start + chunk]:
-                value, fmt = self.graph.data[node]
-                nudged[node] = value * (1 + mpq(4, 1 << fmt.fraction_bits))
-            moved = exact.difference(gap(nudged)[0], difference)
+        blur = exact.ball(0)
+        for scales in self._nudges:
+            moved = exact.difference(gap(scales)[0], difference)
             if moved is None:
                 return None
-            blur += abs(exact.ball(moved)) * chunk
+            blur += abs(exact.ball(moved))
         return Witness(inputs, values, extreme) if abs(exact.ball(difference)) > blur else None
 
     def _shrink(self, sample: Array, gap: float) -> Array:

@@ -193,10 +193,11 @@ def large_angle_branches(program: Program) -> dict[Block, Block]:
         small = block.successors[("ge" in test.modifiers) != inverted]
         region = region_until_join(program.blocks, block)
         instructions = [i for inner in region[0] for i in inner.instructions] if region else []
-        if instructions and all(i.opcode in (*_PURE, "ld") or i.name.startswith("st.local") for i in instructions):
+        used = {operand.variable for i in instructions for operand in i.operands if isinstance(operand, Symbol)}
+        private = all(i.opcode in (*_PURE, "ld", "madc") or i.name.startswith("st.local") for i in instructions)
+        if tables & used or (private and any(i.name.startswith("st.local") for i in instructions)):
             found[block] = small
-    used = {operand.variable for i in program.instructions() for operand in i.operands if isinstance(operand, Symbol)}
-    return found if tables & used else {}
+    return found
 
 
 def _bytes(initialiser: Vector) -> bytes:

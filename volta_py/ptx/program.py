@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from volta_py.ptx.syntax import Address, Function, Negated, Operand, Register, Variable, Vector
+from volta_py.ptx.syntax import Address, Function, Negated, Operand, Register, Symbol, Variable, Vector
 from volta_py.results import Location
 
 # Instructions whose first operand is a source, although it is not an address.
@@ -89,6 +89,15 @@ class Program:
     def names(self) -> frozenset[str]:
         """Every distinct opcode with its modifiers."""
         return frozenset(instruction.name for instruction in self.instructions())
+
+    @cached_property
+    def narrow_spaces(self) -> tuple[str, ...]:
+        """The state spaces whose addresses have 32 bits. Triton asks for short pointers to local memory too."""
+        moves = (i.operands for i in self.instructions() if i.opcode == "mov" and len(i.operands) == 2)
+        narrow = (
+            b.variable.space for a, b in moves if isinstance(a, Register) and isinstance(b, Symbol) and a.bits == 32
+        )
+        return tuple({"shared", *narrow} & {"shared", "local", "const"})
 
     def uses(self, *prefixes: str) -> bool:
         return any(name.startswith(prefixes) for name in self.names)
