@@ -1,0 +1,1 @@
+"""Benchmark kernels, their cases, and the commands that time them."""
