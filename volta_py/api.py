@@ -14,7 +14,7 @@ from volta_py.report.text import render
 from volta_py.results import CaseError, Result
 
 Path = str | os.PathLike[str]
-_LAUNCH = ("kernel", "grid", "block", "shared", "args")
+_LAUNCH = ("kernel", "grid", "block", "shared")
 
 
 class AuditOptions(TypedDict, total=False):
@@ -93,9 +93,9 @@ def _run(subject: Path | Case | dict[str, Path], compares: bool, settings: dict[
     if isinstance(subject, dict):
         sides = {}
         for side, file in subject.items():
-            own = {key: settings.get(f"{side}_{key}", settings.get(key)) for key in _LAUNCH}
-            own["args"] = {**fields.table(settings.get("args", {})), **fields.table(own["args"] or {})}
-            sides[side] = Flags(file, **own)
+            own: dict[str, Any] = {key: settings.get(f"{side}_{key}", settings.get(key)) for key in _LAUNCH}
+            both, alone = (fields.table(settings.get(key, {})) for key in ("args", f"{side}_args"))
+            sides[side] = Flags(file, **own, args=both, own_args=alone)
         try:
             case, inferred = infer_case(sides, modules)
         except Undecided as limit:

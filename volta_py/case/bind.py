@@ -11,7 +11,7 @@ from typing import Any
 from volta_py.case import buffers, fields
 from volta_py.case.buffers import Buffer
 from volta_py.case.fields import within
-from volta_py.case.model import Case, Launch
+from volta_py.case.model import Case, Launch, Scalar, Tensor
 from volta_py.formats import PTX_TYPES, U64, Format
 from volta_py.ptx.link import link
 from volta_py.ptx.names import find_kernel, plain_name
@@ -93,20 +93,20 @@ class Binder:
         self.inputs = Inputs()
         self.buffers: dict[str, Buffer] = {}
         self.scalars: dict[str, Input] = {}
-        for name, tensor in case.tensors.items():
+        for name, tensor in fields.table(case.tensors).items():
             with within(f"tensor `{name}`"):
-                self.buffers[name] = buffers.buffer(name, tensor, self.inputs)
-        for name, scalar in case.scalars.items():
+                self.buffers[name] = buffers.buffer(name, fields.instance(tensor, Tensor), self.inputs)
+        for name, scalar in fields.table(case.scalars).items():
             with within(f"scalar `{name}`"):
                 if name in self.buffers:
                     raise CaseError("a tensor has the same name")
-                self.scalars[name] = buffers.scalar(name, scalar, self.inputs)
+                self.scalars[name] = buffers.scalar(name, fields.instance(scalar, Scalar), self.inputs)
 
     def side(self, name: str, launches: Sequence[Launch]) -> list[BoundLaunch]:
         bound = []
-        for number, launch in enumerate(launches, 1):
+        for number, launch in enumerate(fields.items(launches), 1):
             with within(name if len(launches) == 1 else f"{name} {number}"):
-                bound.append(self._launch(launch))
+                bound.append(self._launch(fields.instance(launch, Launch)))
         return bound
 
     def _launch(self, launch: Launch) -> BoundLaunch:

@@ -92,7 +92,8 @@ def _constants(tensor: Tensor, fmt: Format, count: int) -> Callable[[Array], Arr
         if isinstance(tensor.values, str):
             if tensor.values != "iota":
                 raise CaseError(f'expected a list, an array or "iota", not {tensor.values!r}')
-            fields.bits(max(count - 1, 0), fmt)
+            if count - 1 > fmt.highest:
+                raise CaseError(f'"iota" runs to {count - 1}, which does not fit in {fmt.name}')
             return lambda indices: _encoded(indices, fmt) if fmt.is_float else indices
         given = tensor.values
         if not isinstance(given, np.ndarray):

@@ -8,11 +8,12 @@ import numbers
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from volta_py.formats import DTYPES, Format
 from volta_py.results import CaseError
 
+T = TypeVar("T")
 _ALIASES = {
     **{"half": "f16", "float": "f32", "double": "f64", "int": "s32", "bfloat16": "bf16"},
     **{"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"},
@@ -55,6 +56,12 @@ def items(value: Any) -> list[Any]:
     return list(value)
 
 
+def instance(value: Any, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise CaseError(f"expected a volta_py.{kind.__name__}, not a {type(value).__name__}")
+    return value
+
+
 def text(value: Any) -> str:
     if not isinstance(value, str):
         raise CaseError(f"expected a string, not {value!r}")
@@ -83,7 +90,7 @@ def number(value: Any) -> float:
 
 def integer(value: Any, lowest: float = 0) -> int:
     parsed = number(value)
-    if not math.isfinite(parsed) or parsed != int(parsed):
+    if isinstance(value, bool) or (isinstance(parsed, float) and not parsed.is_integer()):
         raise CaseError(f"expected a whole number, not {value!r}")
     if parsed < lowest:
         raise CaseError(f"expected at least {lowest}, not {value!r}")
@@ -94,7 +101,7 @@ def bits(value: Any, fmt: Format) -> int:
     """A number as an element of `fmt`. An integer may be written signed or unsigned, since PTX does not say which."""
     if fmt.is_float:
         return fmt.encode(number(value))
-    whole = integer(value, -math.inf)
+    whole = integer(number(value), -math.inf)
     if not -(1 << (fmt.bits - 1)) <= whole < 1 << fmt.bits:
         raise CaseError(f"{value!r} does not fit in {fmt.bits} bits")
     return fmt.encode(whole)

@@ -26,7 +26,8 @@ class Flags:
     grid: Extent | None = None
     block: Extent | None = None
     shared: int | str | None = None
-    args: Mapping[str | int, Any] = field(default_factory=dict)
+    args: Mapping[Any, Any] = field(default_factory=dict)
+    own_args: Mapping[Any, Any] = field(default_factory=dict)  # Those given for this side alone.
 
 
 def infer_case(sides: dict[str, Flags], modules: Modules) -> tuple[Case, list[str]]:
@@ -92,10 +93,12 @@ def _given(flags: Flags, program: Program, programs: list[Program]) -> dict[int,
         for position, parameter in enumerate(other.kernel.parameters):
             positions.update(dict.fromkeys((str(position), f"arg{position}", parameter.name), position))
     given = {}
-    for key, value in flags.args.items():
+    for key, value in (*flags.args.items(), *flags.own_args.items()):
         with within(f"--arg {key}"):
             if str(key) not in positions:
                 raise fields.unknown("parameter", key, positions)
+            if key in flags.own_args and positions[str(key)] >= len(program.kernel.parameters):
+                raise CaseError(f"this side's kernel has only {len(program.kernel.parameters)} parameters")
             given[positions[str(key)]] = value if value == "null" else fields.number(value)
     return given
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 from volta_py.limits import DEFAULT_TIMEOUT
+from volta_py.results import CaseError
 
 _STATUS = "exit status: 0 equivalent or safe, 1 a defect, 2 bad input, 3 undecided, 4 an internal error"
 _LAUNCH = {
@@ -14,6 +16,11 @@ _LAUNCH = {
     "block": ("DIMS", "threads in a block, such as 128 or 32,4"),
     "shared": ("BYTES", "dynamic shared memory"),
 }
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CaseError(f"{message}\n{self.format_usage().strip()}")
 
 
 class _Argument(argparse.Action):
@@ -36,10 +43,22 @@ def _add_launch(parser: argparse.ArgumentParser, side: str = "") -> None:
     group.add_argument(f"--{prefix}arg", action=_Argument, dest=dest, metavar="NAME=VALUE", help=None if side else text)
 
 
-def parser() -> argparse.ArgumentParser:
+def parse(arguments: Sequence[str]) -> dict[str, Any]:
+    top = _parser()
+    space, extra = top.parse_known_args(arguments)
+    if len(extra) == 1 and not extra[0].startswith("-") and space.command == "check" and space.opt is None:
+        space.opt = extra.pop()  # argparse gives up on an optional file once a flag has come first.
+    if extra:
+        top.error(f"unrecognized arguments: {' '.join(extra)}")
+    if not space.command and not space.version:
+        top.error("give a command: check, audit or test")
+    return vars(space)
+
+
+def _parser() -> argparse.ArgumentParser:
     import volta_py
 
-    top = argparse.ArgumentParser(prog="volta", description=volta_py.__doc__, epilog=_STATUS)
+    top = _Parser(prog="volta", description=volta_py.__doc__, epilog=_STATUS)
     top.add_argument("--version", action="store_true", help="print the version")
     commands = top.add_subparsers(dest="command")
 

@@ -20,18 +20,9 @@ BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 2, 4, 130
 def main(arguments: Sequence[str] | None = None) -> int:
     # No BLAS routine is used, and starting its threads costs more than a small check.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    parser = flags.parser()
-    options = vars(parser.parse_args(arguments))
-    if options.pop("version"):
-        from importlib.metadata import version
-
-        print(f"volta {version('volta-py')}")
-        return 0
-    if not options["command"]:
-        parser.error("give a command: check, audit or test")
-    command, as_json = options.pop("command"), options.pop("json")
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        return _run(command, as_json, options)
+        return _run(flags.parse(arguments))
     except VoltaError as error:
         status, message = BAD_INPUT, str(error)
     except KeyboardInterrupt:
@@ -40,12 +31,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         traceback.print_exc()
         status, message = INTERNAL_ERROR, f"internal error, which is a bug in volta: {error!r}"
     print(f"volta: {message}", file=sys.stderr)
-    if as_json:
+    if "--json" in arguments:
         print(json.dumps({"schema": SCHEMA, "error": message}))
     return status
 
 
-def _run(command: str, as_json: bool, options: dict[str, Any]) -> int:
+def _run(options: dict[str, Any]) -> int:
+    if options.pop("version"):
+        from importlib.metadata import version
+
+        print(f"volta {version('volta-py')}")
+        return 0
+    command, as_json = options.pop("command"), options.pop("json")
     if command == "test":
         from volta_py.cli.suite import run_suite
 

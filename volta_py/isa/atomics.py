@@ -11,7 +11,6 @@ from volta_py.isa.bits import LOGIC
 from volta_py.isa.decoded import Decoded, Function, NotModelled
 from volta_py.isa.memory import has_polls, scope, vector_length
 from volta_py.isa.table import BITS, SCOPES, SHARED, instruction
-from volta_py.limits import Undecided
 from volta_py.machine.access import Place, Port, turns
 from volta_py.machine.group import Group
 from volta_py.machine.races import Kind
@@ -99,12 +98,11 @@ def atomic(ins: Decoded) -> Step:
     def reduce(group: Group) -> None:
         values, own = read(group), port
         operand = domain.settle(values[0][0])
+        operand = operand.item(0) if type(operand) is np.ndarray and (operand == operand[0]).all() else operand
         if name in ("inc", "dec"):
-            if type(operand) is not int:
-                raise Undecided(
-                    "atomic `inc` and `dec` with differing limits do not commute", "Use `add`.", ins.location
-                )
-            own = Port(machine, replace(kind, atomic=f"{kind.atomic} {operand}"), ins.space, fmt)
+            # These commute only when they share their limit.
+            limit = f"{kind.atomic} {operand}" if type(operand) is int else f"exch {kind.atomic}"
+            own = Port(machine, replace(kind, atomic=limit), ins.space, fmt)
         places = own.places(group, machine.concrete(group, group.regs[base], ins.location, "an address"), offset)
         for place in places:
             stored = reduce_into(own, group, place, apply, values)

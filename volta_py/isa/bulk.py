@@ -128,7 +128,7 @@ def copy(ins: Decoded) -> Step:
             chunks = group.over(spread(group.lanes.item(0), len(source)))
             values = load.load(chunks, source, 0, accesses)
             for access in accesses:
-                copies.check_proxy(load.region, access)
+                copies.check_proxy(access)
             if not reduction:
                 accesses += store.store(chunks, target, 0, values)
             for place in store.places(chunks, target, 0) if reduction else ():

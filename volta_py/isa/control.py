@@ -14,9 +14,13 @@ from volta_py.results import Finding, Verdict
 from volta_py.terms.store import Op
 
 
-@instruction("trap")
-def trap(ins: Decoded, message: str = "a thread traps") -> Step:
+def _failure(ins: Decoded, message: str) -> Step:
     return lambda group: ins.machine.trap(group, ins.location, Finding(Verdict.UNDEFINED, message))
+
+
+@instruction("trap")
+def trap(ins: Decoded) -> Step:
+    return _failure(ins, "a thread traps")
 
 
 @instruction("call", "", "extern indirect recursive")
@@ -29,7 +33,7 @@ def call(ins: Decoded) -> Step:
             f"{ins.instruction.modifiers[0]} calls are not modelled", "Call the function directly, in a loop."
         )
     if callee.text == "__assertfail":
-        return trap(ins, "an assertion fails")
+        return _failure(ins, "an assertion fails")
     shape = callee.text, len(results.items), len(arguments.items)
     if shape not in (("__symexpf", 1, 1), ("vprintf", 1, 2)):
         raise NotModelled(f"`{callee.text}` is called but not defined in this file", "Compile it into the same module.")

@@ -12,7 +12,7 @@ from volta_py.machine.access import Port
 from volta_py.machine.copies import Copies
 from volta_py.machine.group import Group
 from volta_py.machine.mbarriers import Mbarriers
-from volta_py.machine.races import Kind
+from volta_py.machine.races import Access, Kind
 from volta_py.machine.scheduler import Step
 from volta_py.machine.values import Value, take
 from volta_py.ptx.syntax import Register
@@ -49,7 +49,7 @@ def copy(ins: Decoded) -> Step:
             own = group if len(pick) == len(amounts) else group.over(group.lanes[pick], take(group.guard, pick))
             words: list[Value] = [0] * (size // 4)
             if count:
-                load, accesses = loads[count], []
+                load, accesses = loads[count], list[Access]()
                 parts = load.load(own, take(group.regs[base], pick), offset, accesses)
                 bits = load.format.bits
                 parts += [0] * (8 * size // bits - len(parts))

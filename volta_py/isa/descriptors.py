@@ -51,7 +51,7 @@ class SharedMatrix:
         addresses, accesses = window + swizzled(start + offsets.ravel(), width), list[Access]()
         values = self.port.load(issuer.over(spread(issuer.lanes.item(0), len(addresses))), addresses, 0, accesses)
         for access in accesses:
-            machine.mechanism(Copies).check_proxy(owners[0], access)
+            machine.mechanism(Copies).check_proxy(access)
         refs = np.stack([spread(machine.domain.refs(value, 8 * size), len(addresses)) for value in values], axis=1)
         return refs.reshape(depth, -1).T if transposed else refs.reshape(-1, depth), accesses
 

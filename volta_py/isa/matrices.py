@@ -65,6 +65,10 @@ def registers(ins: Decoded, refs: Array, fmt: Format) -> list[Value]:
     return [ins.domain.join(parts[at : at + packed], fmt.bits) for at in range(0, len(parts), packed)]
 
 
+def mapped(function: Callable[[Value], Value], refs: Array) -> Array:
+    return spread(function(Sym(refs.ravel())).refs, refs.size).reshape(refs.shape)
+
+
 def matrix(refs: Array, layout: Layout) -> Array:
     """Each warp's fragment as a matrix."""
     rows, columns = layout
@@ -84,7 +88,7 @@ def multiplier(ins: Decoded, result: Format, left: Format, right: Format, depth:
         for operand, lines in zip((a, b), layout, strict=True):
             first = store.append_list(operand) + np.arange(len(operand))[:, None] * operand[0].size
             starts.append(np.broadcast_to(first + lines[:, None, :] * depth, c.shape).ravel())
-        rows: Array = store.emit(site, *starts, c.ravel()).reshape(c.shape)
+        rows: Array = store.emit(site, starts[0], starts[1], c.ravel()).reshape(c.shape)
         return rows
 
     return multiply

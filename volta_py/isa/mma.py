@@ -14,7 +14,7 @@ from volta_py.machine.geometry import WARP
 from volta_py.machine.group import Group
 from volta_py.machine.races import Kind
 from volta_py.machine.scheduler import Step
-from volta_py.machine.values import Sym, Value, take
+from volta_py.machine.values import Value, take
 from volta_py.terms.refs import spread
 
 
@@ -42,7 +42,7 @@ def multiply(ins: Decoded) -> Step:
             matrices.elements(ins, [next(values) for _ in part], fmt, len(group.lanes))
             for part, fmt in zip(parts, (left, right, addend), strict=True)
         )
-        c = c if addend is result else convert(Sym(c.ravel())).refs.reshape(c.shape)
+        c = c if addend is result else matrices.mapped(convert, c)
         d = product(
             matrices.matrix(a, layouts[0]), matrices.matrix(b, layouts[1]), c, matrices.accumulator_layout(m, n)
         )

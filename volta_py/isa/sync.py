@@ -55,7 +55,8 @@ def _partners(lanes: Array, masks: Lanes, lane_ids: Lanes) -> tuple[Array, Array
 
 def _across(ins: Decoded, lanes: Array, masks: Lanes, term: Function, combine: Function, bits: int) -> Value:
     """`combine` over `term(index, lane id)` of each member, in the order of their lane ids."""
-    total, started, select = 0, 0, ins.select(bits)
+    started: Lanes = 0
+    total, select = 0, ins.select(bits)
     for lane_id in range(WARP):
         index, present = _partners(lanes, masks, lane_id)
         if present.any():

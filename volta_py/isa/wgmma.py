@@ -12,7 +12,7 @@ from volta_py.isa.table import instruction
 from volta_py.machine.geometry import WARP
 from volta_py.machine.group import Group
 from volta_py.machine.scheduler import Step
-from volta_py.machine.values import Sym, Value
+from volta_py.machine.values import Value
 from volta_py.machine.warpgroups import Warpgroups
 from volta_py.ptx.program import Block, Instruction, registers_in
 from volta_py.ptx.syntax import Vector
@@ -82,7 +82,7 @@ def multiply(ins: Decoded) -> Step:
         if in_registers:
             held = matrices.elements(ins, inputs[2 : 2 + len(multiplicand)], left, len(lanes))
         a = matrices.matrix(held, matrices.left_layout(16, k, left.bits)) if in_registers else np.stack(lefts)
-        a = ins.real(Op.NEG, left)(Sym(a.ravel())).refs.reshape(a.shape) if negated else a
+        a = matrices.mapped(ins.real(Op.NEG, left), a) if negated else a
         c = matrices.elements(ins, inputs[-len(accumulators) :], result, len(lanes)) * keeps.reshape(-1, WARP)
         d = product(a, np.stack(rights), c, layout)
         groups.launch(ins.location, d, warps)

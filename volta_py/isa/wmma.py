@@ -153,7 +153,7 @@ def multiply(ins: Decoded) -> Step:
         a, b, c = (
             part.unwrap([next(values) for _ in own], len(group.lanes)) for part, own in zip(parts, sources, strict=True)
         )
-        c = c if addend is result else convert(Sym(c.ravel())).refs.reshape(c.shape)
+        c = c if addend is result else matrices.mapped(convert, c)
         a, b = matrices.matrix(a, parts[0].layout), matrices.matrix(b, parts[1].layout[::-1])
         return total.wrap(product(a, b, c, total.layout))
 

@@ -119,6 +119,7 @@ class Port:
         """Returns the refs stored, in equal parts."""
         region, width, domain = place.region, self.format.size, self.machine.domain
         if type(place.guard) is int:
+            values = list(map(domain.unstored, values)) if region.space == "global" else values
             parts = [region.write(place.positions + n * width, width, value) for n, value in enumerate(values)]
             if len(parts[0]) == len(parts[-1]):  # Else the cells were refined on the way.
                 return [refs for part in parts for refs in part]
@@ -143,11 +144,13 @@ class Port:
         if place.pick is not None:
             lanes, clocks = lanes[place.pick], take(clocks, place.pick)
         guards = 1 if type(place.guard) is int else machine.domain.refs(place.guard, 1)
-        access = Access(self.kind, self.size, lanes, place.positions, machine.ordering.now, clocks, guards, stored)
+        access = Access(
+            self.kind, place.region, self.size, lanes, place.positions, machine.ordering.now, clocks, guards, stored
+        )
         place.region.log.append(access)
         if self.kind.write and machine.observers:
             for observe in machine.observers:
-                observe(place.region, access)
+                observe(access)
         return access
 
     def places(self, group: Group, base: Value, offset: int) -> list[Place]:
@@ -184,6 +187,7 @@ class Port:
 
     def enter(self, region: Region) -> None:
         """Do what the first access to a region needs."""
+        region.accessed_as = region.accessed_as or self.format
         if region.on_first_access:
             region.on_first_access(self.format)
             region.on_first_access = None
@@ -226,6 +230,7 @@ class Port:
 
     def _quickly(self, group: Group, base: Value, offset: int) -> Lanes | None:
         """The positions, if every lane stays aligned inside the last region."""
+        positions: Lanes
         if type(base) is int:
             start = positions = base + offset - self._origin
             if not 0 <= start <= self._limit or start % self.align:

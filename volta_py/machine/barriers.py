@@ -11,6 +11,7 @@ import numpy as np
 from volta_py.limits import Unsupported
 from volta_py.machine.geometry import WARP
 from volta_py.machine.group import Group
+from volta_py.machine.mechanism import Mechanism, Stuck
 from volta_py.machine.ordering import Knowledge, joined, runs
 from volta_py.machine.values import Value, take
 from volta_py.results import Finding, Location, Verdict
@@ -50,11 +51,11 @@ class _Phase:
     stamps: list[tuple[int, int]] = field(default_factory=list)  # A lane and a time for each warp that has arrived.
 
 
-class Barriers:
+class Barriers(Mechanism):
     urgency = 1
 
     def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+        super().__init__(machine)
         self._arriving: dict[int, list[_Arrival]] = {}  # By warp, until all its lanes are there.
         self._phases: dict[tuple[int, int], _Phase] = {}  # By block and barrier.
         self._previous: dict[tuple[int, int], _Phase] = {}
@@ -90,17 +91,18 @@ class Barriers:
         # Threads that exit may have been the last that a barrier was waiting for.
         return any([changed, *(self._complete(key) for key in list(self._phases))])
 
-    def stuck(self) -> Iterator[tuple[Group, Location, str]]:
-        for arrivals in self._arriving.values():
-            for arrival in arrivals:
-                yield arrival.group, arrival.site.location, f"barrier {arrival.name} needs the rest of the warp"
+    def stuck(self) -> Iterator[Stuck]:
+        live, stride = np.flatnonzero(self.machine.alive), self.machine.geometry.stride
+        for warp, arrivals in self._arriving.items():
+            for own in arrivals:
+                there = np.concatenate([other.group.lanes for other in arrivals if other.name == own.name])
+                absent = np.setdiff1d(live[live // WARP == warp], there)
+                yield Stuck(own.group, own.site.location, f"barrier {own.name} waits for the whole warp", absent)
         for (block, name), phase in self._phases.items():
-            reason = (
-                f"barrier {name} has {phase.warps * WARP} of {phase.count or self._live_warps(block) * WARP} threads"
-            )
-            for arrival in phase.arrivals:
-                if arrival.site.waits:
-                    yield arrival.group, arrival.site.location, reason
+            expected = phase.count or len(np.unique(live[live // stride == block] // WARP)) * WARP
+            reason = f"barrier {name} has {phase.warps * WARP} of {expected} threads"
+            absent = np.setdiff1d(live, np.concatenate([arrival.group.lanes for arrival in phase.arrivals]))
+            yield from (Stuck(own.group, own.site.location, reason, absent) for own in phase.arrivals if own.site.waits)
 
     def _agree(self, arrivals: list[_Arrival]) -> bool:
         first = arrivals[0]
@@ -142,10 +144,6 @@ class Barriers:
             if not arrival.site.waits:
                 machine.resume(arrival.group)
         self._complete(key)
-
-    def _live_warps(self, block: int) -> int:
-        stride = self.machine.geometry.stride
-        return int(self.machine.alive[block * stride : (block + 1) * stride].reshape(-1, WARP).any(axis=1).sum())
 
     def _complete(self, key: tuple[int, int]) -> bool:
         machine, phase, stride = self.machine, self._phases[key], self.machine.geometry.stride

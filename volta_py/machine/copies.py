@@ -10,10 +10,11 @@ import numpy as np
 from volta_py.limits import Unsupported
 from volta_py.machine.geometry import WARP
 from volta_py.machine.group import Group
+from volta_py.machine.mechanism import Mechanism
 from volta_py.machine.ordering import NEVER
 from volta_py.machine.races import Access, cells_of
 from volta_py.machine.regions import Region
-from volta_py.results import Finding, Location, Verdict
+from volta_py.results import Finding, Verdict
 from volta_py.terms.refs import Array, spread
 
 if TYPE_CHECKING:
@@ -63,11 +64,9 @@ class Queue:
             yield access, groups, (access.done == NEVER) & np.isin(access.lanes, lanes)
 
 
-class Copies:
-    urgency = 9
-
+class Copies(Mechanism):
     def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+        super().__init__(machine)
         self.plain, self.bulk, self.tensor_loads, self.tensor_stores = (Queue(machine) for _ in range(4))
         self._writes: list[Access] = []
         self._writers: dict[Region, Array] = {}  # For each unit, its last generic write and the lane's index in it.
@@ -76,22 +75,14 @@ class Copies:
             machine.observers.append(self._note_write)
         machine.wave_ends.append(self._end_wave)
 
-    def wake(self) -> bool:
-        return False
-
-    def stuck(self) -> Iterator[tuple[Group, Location, str]]:
-        return iter(())
-
     def proxy_fence(self, group: Group) -> None:
         ordering = self.machine.ordering
         self._fences.append((group.lanes, ordering.clock_of[group.lanes], ordering.now))
         ordering.tick()
 
-    def check_proxy(self, region: Region, read: Access | None) -> None:
+    def check_proxy(self, read: Access) -> None:
         """What the async proxy reads must have been fenced since the generic proxy wrote it (ISA 9.7.9.25.2)."""
-        if read is None:
-            return
-        items, units = cells_of(read, _UNIT)
+        region, (items, units) = read.region, cells_of(read, _UNIT)
         if region.space == "global":
             generic = [cells_of(a, _UNIT)[1] for a in region.log if a.kind.write and not a.kind.proxy]
             if generic and np.isin(units, np.concatenate(generic)).any():
@@ -145,7 +136,8 @@ class Copies:
             )
         )
 
-    def _note_write(self, region: Region, access: Access) -> None:
+    def _note_write(self, access: Access) -> None:
+        region = access.region
         if region.space != "shared" or access.kind.atomic == "mbarrier":
             return
         if region not in self._writers:

@@ -14,6 +14,7 @@ import numpy as np
 
 from volta_py.machine.access import Port
 from volta_py.machine.group import Group
+from volta_py.machine.mechanism import Mechanism, Stuck
 from volta_py.machine.ordering import Knowledge, joined
 from volta_py.machine.regions import Region
 from volta_py.machine.values import Sym, Value
@@ -47,11 +48,9 @@ class Mbarrier:
     waiting: list[tuple[Group, Location, bool]] = field(default_factory=list)
 
 
-class Mbarriers:
-    urgency = 2
-
+class Mbarriers(Mechanism):
     def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+        super().__init__(machine)
         self._objects: dict[tuple[Region, int, int], Mbarrier] = {}
         self._retired: list[Mbarrier] = []
 
@@ -61,7 +60,12 @@ class Mbarriers:
             if not 1 <= count <= MAX_COUNT:
                 raise self.machine.undefined(group.lanes[pick], port.kind.location, f"an mbarrier count of {count}")
             self._invalidate(key)
-            self._objects[key] = Mbarrier(key[0].describe(key[1], 8), self.machine.ordering.new_agent(), count, count)
+            self._objects[key] = Mbarrier(
+                f"the mbarrier at byte {key[1] % key[0].stride} of {key[0].label}",
+                self.machine.ordering.new_agent(),
+                count,
+                count,
+            )
 
     def invalidate(self, port: Port, group: Group, base: Value, offset: int) -> None:
         for key, _ in self._locate(port, group, base, offset):
@@ -123,14 +127,11 @@ class Mbarriers:
         else:
             self._pass(barrier, group, at, acquires)
 
-    def wake(self) -> bool:
-        return False
-
-    def stuck(self) -> Iterator[tuple[Group, Location, str]]:
+    def stuck(self) -> Iterator[Stuck]:
         for barrier in (*self._objects.values(), *self._retired):
             reason = f"phase {barrier.phase} of {barrier.name} lacks {barrier.pending} of {barrier.expected} arrivals"
             for group, at, _ in barrier.waiting:
-                yield group, at, reason + f" and {barrier.bytes} bytes" * bool(barrier.bytes)
+                yield Stuck(group, at, reason + f" and {barrier.bytes} bytes" * bool(barrier.bytes))
 
     def _locate(
         self, port: Port, group: Group, base: Value, offset: int

@@ -44,6 +44,7 @@ class Access:
     """One instruction's accesses of `size` bytes each. An asynchronous one is done when `agents` pass `done`."""
 
     kind: Kind
+    region: Region
     size: int
     lanes: Array
     positions: Lanes
@@ -99,7 +100,7 @@ class _Table:
         return column
 
     def kind(self, row: int) -> Kind:
-        return self.log[self.access[row]].kind
+        return self.log[int(self.access[row])].kind
 
 
 def cells_of(access: Access, unit: int) -> tuple[Array, Array]:

@@ -44,6 +44,7 @@ class Region:
         self.blank = domain.store.unwritten(self.label)
         # For a module variable, which declares no type: called with the type of its first access.
         self.on_first_access: Callable[[Format], None] | None = None
+        self.accessed_as: Format | None = None  # Stands in for the type of an array that PTX declares as bytes.
         self.writable = True
         self.tracked = False  # Whether accesses are logged for the race check.
         self.read_untracked = False
@@ -70,6 +71,8 @@ class Region:
         if self.format is not None and offset % self.format.size == 0:
             shape = self.shape if 0 <= offset < self.size else (self.size,)
             element = f"`{element_name(self.name, shape, offset // self.format.size)}`"
+        elif self.accessed_as is not None and offset % self.accessed_as.size == 0:
+            element = f"`{self.name}[{offset // self.accessed_as.size}]` (byte {offset})"
         else:
             element = f"`{self.name}` (bytes {offset} to {offset + size - 1})"
         return element if self.space == "global" else f"{self.space} {element}"

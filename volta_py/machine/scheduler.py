@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from volta_py.machine.copies import Copies
 from volta_py.machine.geometry import WARP, Geometry
 from volta_py.machine.group import Group, Registers, merge
 from volta_py.machine.guards import TRUE, Guards, all_true
+from volta_py.machine.mechanism import Mechanism, deadlock
 from volta_py.machine.memory import Memory
 from volta_py.machine.ordering import Ordering
 from volta_py.machine.races import Access, Races
@@ -32,7 +33,7 @@ MAX_THREADS = 1 << 25
 _SLICE = 4096  # How many blocks a group runs before the clock is read.
 
 Step = Callable[[Group], bool | None]  # Returns True if it has taken the group over, to wait.
-T = TypeVar("T", bound="Waiters")
+T = TypeVar("T", bound=Mechanism)
 
 
 class Halt(Exception):
@@ -52,20 +53,6 @@ class Plan:
     matrix_barriers: bool = False  # Whether `.aligned` matrix instructions order their warp.
     winners: list[int] = field(default_factory=list)  # Which candidate comes last at each ticket counter,
     candidates: list[int] = field(default_factory=list)  # and how many there were.
-
-
-class Waiters(Protocol):
-    """A mechanism that threads wait in."""
-
-    urgency: int  # When nothing can run, the mechanisms are tried from the lowest up.
-
-    def __init__(self, machine: Machine) -> None: ...
-
-    def wake(self) -> bool:
-        """Let go whoever can go. Returns whether anything changed."""
-
-    def stuck(self) -> Iterator[tuple[Group, Location, str]]:
-        """The groups that still wait, where, and for what."""
 
 
 class Machine:
@@ -94,7 +81,7 @@ class Machine:
         self.branches = Branches(self)
         self.asynchronous = self.program.uses("cp.", "wgmma.", "tcgen05.", "mbarrier.")
         self.solitary = self.geometry.count * self.geometry.threads == 1 and not self.asynchronous
-        self.observers: list[Callable[[Region, Access], None]] = []  # Told of every logged write.
+        self.observers: list[Callable[[Access], None]] = []  # Told of every logged write.
         self.wave_ends: list[Callable[[], None]] = []
         self.ran_matrix = False
         self.alive: Array = np.zeros(size, bool)
@@ -108,7 +95,7 @@ class Machine:
         self._spans: dict[int, tuple[Array, tuple[int, int, int, Array]]] = {}
         self._ready: dict[int, list[Group]] = {}
         self._parked: list[tuple[Group, Step, Location]] = []
-        self._waiters: dict[type, Any] = {}
+        self._mechanisms: dict[type, Any] = {}
         self._blank = Sym(self.domain.store.unwritten("a register"))
 
     def run(self) -> None:
@@ -127,9 +114,9 @@ class Machine:
         self._check_races(list(self.memory.windows.values()), clear=True)
 
     def mechanism(self, kind: type[T]) -> T:
-        if kind not in self._waiters:
-            self._waiters[kind] = kind(self)
-        found: T = self._waiters[kind]
+        if kind not in self._mechanisms:
+            self._mechanisms[kind] = kind(self)
+        found: T = self._mechanisms[kind]
         return found
 
     def constant(self, value: Value | Callable[[Array], Value]) -> int:
@@ -360,11 +347,13 @@ class Machine:
                 self.resume(group)
         if len(self._parked) < len(parked):
             return True
-        return any(waiters.wake() for waiters in sorted(self._waiters.values(), key=lambda w: w.urgency))
+        return any(own.wake() for own in sorted(self._mechanisms.values(), key=lambda w: w.urgency))
 
     def _report_deadlock(self) -> None:
-        stuck = [entry for waiters in self._waiters.values() for entry in waiters.stuck()]
-        guarded = [(g, at) for g, _, at in self._parked] + [(g, at) for g, at, _ in stuck if g.guard is not None]
+        stuck = [entry for mechanism in self._mechanisms.values() for entry in mechanism.stuck()]
+        guarded = [(group, at) for group, _, at in self._parked] + [
+            own[:2] for own in stuck if own.group.guard is not None
+        ]
         if guarded:
             group, location = guarded[0]
             raise Unsupported(
@@ -372,22 +361,6 @@ class Machine:
                 "Give the tensor or scalar that the condition reads concrete values.",
                 self.geometry.locate(location, group.lanes[0]),
             )
-        if not stuck:
-            return
-        stride = self.geometry.stride
-        block = min(group.lanes.item(0) for group, _, _ in stuck) // stride
-        locations, lines = [], []
-        for group, location, reason in stuck:
-            own = group.lanes[group.lanes // stride == block]
-            if len(own):
-                locations.append(self.geometry.locate(location, own[0], "waits"))
-                lines.append(f"{describe_threads(own % stride)} at line {location.line}: {reason}")
-        self.trace.report(Finding(Verdict.DEADLOCK, "threads wait for ever", tuple(locations), "\n".join(lines)))
-        raise Halt
-
-
-def describe_threads(threads: Array) -> str:
-    """`threads 0-15, 32`"""
-    spans = np.split(threads, np.flatnonzero(np.diff(threads) != 1) + 1)
-    names = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
-    return f"thread{'s' * (len(threads) > 1)} {', '.join(names[:6])}" + ", ..." * (len(names) > 6)
+        if stuck:
+            self.trace.report(deadlock(stuck, self.geometry))
+            raise Halt

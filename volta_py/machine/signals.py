@@ -14,11 +14,12 @@ import numpy as np
 
 from volta_py.machine.access import Place, Port
 from volta_py.machine.group import Group
+from volta_py.machine.mechanism import Mechanism, Stuck
 from volta_py.machine.ordering import Knowledge, joined
 from volta_py.machine.regions import Region
 from volta_py.machine.values import Sym, Value, take
 from volta_py.ptx.program import Instruction
-from volta_py.results import Finding, Location, Verdict
+from volta_py.results import Finding, Verdict
 from volta_py.terms.refs import spread
 from volta_py.terms.store import Op, Site
 
@@ -70,11 +71,11 @@ def cells(group: Group, places: list[Place]) -> Iterator[tuple[int, Cell]]:
             yield index, (place.region, position)
 
 
-class Signals:
-    urgency = 3
+class Signals(Mechanism):
+    urgency = 2
 
     def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+        super().__init__(machine)
         self._history: dict[Cell, _History] = {}
         self._fences: dict[int, dict[bool, tuple[int, int]]] = {}  # By lane and reach: the clock and the time.
         self._observed: dict[int, list[_Release]] = {}  # By lane: what a later fence would acquire.
@@ -172,12 +173,12 @@ class Signals:
             return True
         return bool(self._requests) and self._hand_out()
 
-    def stuck(self) -> Iterator[tuple[Group, Location, str]]:
+    def stuck(self) -> Iterator[Stuck]:
         for group, load in self._sleeping:
             if load:
-                yield group, load.location, "no write ends this poll"
+                yield Stuck(group, load.location, "no write ends this poll")
             else:
-                yield group, group.block.location, "nothing in this loop can end it"
+                yield Stuck(group, group.block.location, "nothing in this loop can end it")
 
     def _has_news(self, lane: int) -> bool:
         if lane not in self._polled:
@@ -185,13 +186,13 @@ class Signals:
         cell, version, _, _ = self._polled[lane]
         return len(self._history[cell].writes) > version
 
-    def _overwritten(self, region: Region, access: Access) -> None:
+    def _overwritten(self, access: Access) -> None:
         """A plain store ends the release sequences of its cells, and is news to whoever polls them."""
-        if access.kind.scope or not any(cell[0] is region for cell in self._history):
+        if access.kind.scope or not any(cell[0] is access.region for cell in self._history):
             return
         starts = spread(access.positions, len(access.lanes))
         for (own, position), history in self._history.items():
-            hits = np.flatnonzero((starts < position + 4) & (position < starts + access.size)) if own is region else ()
+            hits = np.flatnonzero((starts < position + 4) & (position < starts + access.size) & (own is access.region))
             if len(hits):
                 history.releases = []
                 history.writes.append((access.lanes.item(hits[0]), access.time, ""))

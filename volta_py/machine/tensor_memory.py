@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from volta_py.formats import U32
-from volta_py.machine.group import Group
+from volta_py.machine.mechanism import Mechanism
 from volta_py.machine.regions import Region
 from volta_py.results import Finding, Location, Verdict
 
@@ -26,22 +25,14 @@ class BlockState:
     columns: dict[int, tuple[int, Location]] = field(default_factory=dict)  # By first column: how many, and from where.
 
 
-class TensorMemory:
-    urgency = 9
-
+class TensorMemory(Mechanism):
     def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+        super().__init__(machine)
         self.region = Region(machine.domain, "tensor memory", "shared", LANES * COLUMNS * 4)
         self.region.format, self.region.shape = U32, (LANES, COLUMNS)
         self._blocks: dict[int, BlockState] = {}
         machine.memory.add_block_memory(self.region, machine.wave_blocks)
         machine.wave_ends.append(self._end_wave)
-
-    def wake(self) -> bool:
-        return False
-
-    def stuck(self) -> Iterator[tuple[Group, Location, str]]:
-        return iter(())
 
     def state(self, lane: int) -> BlockState:
         block = lane // self.machine.geometry.stride

@@ -149,7 +149,22 @@ class Domain:
         key = op, bits, at
         if key not in self._selects:
             self._selects[key] = self.store.site(Site(op, UNSIGNED[bits], UNSIGNED[bits], at))
-        return from_refs(where(decided, chosen, self.store.emit(self._selects[key], condition, x, y)))
+        return from_refs(where(decided, chosen, self.store.emit_once(self._selects[key], condition, x, y)))
+
+    def unstored(self, value: Value) -> Value:
+        """The same value, but not as the STORE row that says an element is written only under a guard."""
+        if type(value) is Pack:
+            return Pack([self.unstored(part) for part in value.parts], value.bits)
+        stores = {site: key for key, site in self._selects.items() if key[0] is Op.STORE}
+        if type(value) is not Sym or not stores:
+            return value
+        refs = np.array(value.refs, ndmin=1)
+        rows = np.flatnonzero(refs & r.KIND == r.ROW)
+        for index in rows[np.isin(self.store.columns[0][refs[rows] & r.INDEX], list(stores))].tolist():
+            site, test, new, old = self.store.row(refs.item(index))
+            twin = self.refs(self.select(Sym(test), Sym(new), Sym(old), site.result.bits, site.location))
+            refs[index] = refs[index] & ~r.INDEX | twin & r.INDEX
+        return Sym(refs.item() if type(value.refs) is int else refs)
 
     def both(self, a: Value, b: Value) -> Value:
         return a & b if type(a) in CONCRETE and type(b) in CONCRETE else self.select(a, b, 0, 1, None)
@@ -182,17 +197,14 @@ class Domain:
 
     def real(self, site: Site) -> Callable[..., Value]:
         """An operation that is always recorded: on floats, or between floats and integers."""
-        index, emit, refs, bits = self.store.site(site), self.store.emit, self.refs, site.source.bits
+        index, refs, bits = self.store.site(site), self.refs, site.source.bits
+        emit, emit_once = self.store.emit, self.store.emit_once
 
         def apply(a: Value, b: Value = 0, c: Value = 0) -> Value:
-            return Sym(
-                emit(
-                    index,
-                    a.refs if type(a) is Sym else refs(a, bits),
-                    b.refs if type(b) is Sym else refs(b, bits),
-                    c.refs if type(c) is Sym else refs(c, bits),
-                )
-            )
+            x = a.refs if type(a) is Sym else refs(a, bits)
+            y = b.refs if type(b) is Sym else refs(b, bits)
+            z = c.refs if type(c) is Sym else refs(c, bits)
+            return Sym(emit(index, x, y, z) if type(x) is type(y) is type(z) is int else emit_once(index, x, y, z))
 
         return apply
 
@@ -229,7 +241,7 @@ class Domain:
             if moved is not None:
                 return moved
             x, y = self.refs(a, source.bits), self.refs(b, source.bits)
-            rows = self.store.emit(index, x, y)
+            rows = self.store.emit_once(index, x, y, 0)
             known = (x < r.LIMIT) & (y < r.LIMIT) & ((y != 0) | (op not in (Op.IDIV, Op.IREM)))
             if some(known):
                 rows = where(known, self.refs(fold(where(known, x, 0), where(known, y, 1)), site.result.bits), rows)

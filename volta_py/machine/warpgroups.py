@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from volta_py.machine.geometry import WARP
-from volta_py.machine.group import Group
+from volta_py.machine.mechanism import Mechanism
 from volta_py.machine.races import Access
-from volta_py.machine.regions import Region
 from volta_py.results import Finding, Location, Verdict
 from volta_py.terms import refs as r
 from volta_py.terms.refs import Array
@@ -41,22 +39,14 @@ class _Flight:
     checked: int  # Up to which row their uses have been looked for.
 
 
-class Warpgroups:
-    urgency = 9
-
+class Warpgroups(Mechanism):
     def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+        super().__init__(machine)
         self._states: dict[int, WarpState] = {}
         self._agents: dict[tuple[int, int], int] = {}
         self._flights: list[_Flight] = []
         machine.observers.append(self._stored)
         machine.wave_ends.append(self._look_for_uses)
-
-    def wake(self) -> bool:
-        return False
-
-    def stuck(self) -> Iterator[tuple[Group, Location, str]]:
-        return iter(())
 
     def state(self, warp: int) -> WarpState:
         if warp not in self._states:
@@ -95,7 +85,7 @@ class Warpgroups:
                     self._report(flight, store.sites[store.columns[0][rows[index]]].location)
             flight.checked = store.count
 
-    def _stored(self, region: Region, access: Access) -> None:
+    def _stored(self, access: Access) -> None:
         for flight in self._flights:
             if any(self._early(flight, np.atleast_1d(refs)) is not None for refs in access.stored or ()):
                 self._report(flight, access.kind.location)

@@ -11,6 +11,7 @@ import numpy as np
 from volta_py.machine.barriers import require_uniform_guards
 from volta_py.machine.geometry import WARP
 from volta_py.machine.group import Group
+from volta_py.machine.mechanism import Mechanism, Stuck
 from volta_py.machine.values import Value, take
 from volta_py.results import Location
 from volta_py.terms.refs import Array, Lanes, spread
@@ -23,7 +24,7 @@ FULL_MASK = 0xFFFFFFFF
 
 @dataclass(frozen=True, eq=False)
 class Meeting:
-    """`compute(group, members, inputs)` gives the results for all who meet. Lanes meet if they share `key` and a mask."""
+    """`compute(group, members, inputs)` gives the results for all who meet. Lanes with one `key` and mask meet."""
 
     key: Hashable
     location: Location
@@ -43,11 +44,9 @@ class _Waiting:
         return _Waiting(self.meeting, self.group.part(pick), self.masks[pick], [take(v, pick) for v in self.inputs])
 
 
-class Warps:
-    urgency = 0
-
+class Warps(Mechanism):
     def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+        super().__init__(machine)
         self._waiting: dict[Hashable, list[_Waiting]] = {}
 
     def meet(self, meeting: Meeting, group: Group, mask: Lanes, inputs: list[Value]) -> bool:
@@ -84,11 +83,14 @@ class Warps:
             self._run([entry.part(done) for entry, done in pairs if done.any()])
         return changed
 
-    def stuck(self) -> Iterator[tuple[Group, Location, str]]:
+    def stuck(self) -> Iterator[Stuck]:
         for entries in self._waiting.values():
             for entry in entries:
-                reason = f"not all lanes of the mask {entry.masks[0]:#010x} come to such an instruction with that mask"
-                yield entry.group, entry.meeting.location, reason
+                mask, warp = entry.masks.item(0), entry.group.lanes.item(0) & -WARP
+                members = warp + np.flatnonzero((mask >> np.arange(WARP) & 1) * self.machine.alive[warp : warp + WARP])
+                there = np.concatenate([other.group.lanes[other.masks == mask] for other in entries])
+                reason = f"it waits for all the lanes of {mask:#010x} to give that mask"
+                yield Stuck(entry.group, entry.meeting.location, reason, np.setdiff1d(members, there))
 
     def _complete(self, lanes: Array, masks: Array) -> Array:
         """For each lane, whether all the live lanes of its mask are among these, with the same mask."""

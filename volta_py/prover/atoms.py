@@ -45,6 +45,7 @@ class Atom:
     square: Poly | None = None  # What its square is, if that is simpler.
     depth: int = 0  # How many layers of names and roots there are to open.
     value: complex | None = None
+    domain: frozenset[int] | None = None  # The atoms below it that must be non-zero, or defined, for it to be.
 
     def operands(self) -> list[Poly]:
         """A maximum keeps its members as a set of terms, since a running maximum has very many."""
@@ -111,6 +112,25 @@ class Atoms(Ring):
             {}, ((self.times((a,), (b,)), 1) for a, b in zip(first.tolist(), second.tolist(), strict=True))
         )
 
+    def domain(self, poly: Poly) -> frozenset[int]:
+        """Empty if the polynomial is defined for every input."""
+        factors = [pair for factor in {f for monomial in poly for f in monomial} for pair in self.factors((factor,))]
+        inner = [atom for atom, _ in factors if atom >= FIRST]
+        for number in postorder(inner, self._domain_needs):
+            atom = self[number]
+            if atom.domain is None:
+                partial = (
+                    atom.kind in ("log", "sqrt") and not self.is_positive(atom.args[0])
+                ) or atom.kind == "undefined"
+                partial = partial and not (atom.kind == "sqrt" and self.bounds(atom.args[0])[0] >= 0)
+                atom.domain = frozenset([number] * partial).union(*map(self.domain, atom.operands()))
+        divisors = (atom for atom, power in factors if power < 0 and not self.is_non_zero(atom))
+        return frozenset(divisors).union(*(self[atom].domain or () for atom in inner))
+
+    def _domain_needs(self, number: int) -> list[int]:
+        operands = self[number].operands() if self[number].domain is None else []
+        return [atom for poly in operands for atom in p.atoms_of(poly) if atom >= FIRST and self[atom].domain is None]
+
     def is_pure(self, monomial: Monomial) -> bool:
         return all(atom < FIRST or self._atoms[atom - FIRST].pure for atom, _ in self.factors(monomial))
 
@@ -123,7 +143,7 @@ class Atoms(Ring):
         return known
 
     def name(self, poly: Poly) -> Term:
-        """The polynomial as a single term. Equal polynomials get equal terms, unless proving them equal is too costly."""
+        """The polynomial as a single term. Equal polynomials get equal terms, unless the proof is too costly."""
         if len(poly) <= 1:
             return next(((coefficient, monomial) for monomial, coefficient in poly.items()), (0, ()))
         content = self.content(poly)
@@ -232,7 +252,13 @@ class Atoms(Ring):
         atom = self[number]
         if atom.bounds is None and atom.kind == "name":
             atom.bounds = self.bounds(atom.args[0]) if atom.args else atom.data.bounds(self.inputs)
+        elif atom.bounds is None and atom.kind == "max":
+            lows, highs = zip(*map(self.bounds, atom.operands()), strict=True)
+            atom.bounds = max(lows), max(highs)
         return atom.bounds or intervals.EVERYTHING
+
+    def is_non_zero(self, number: int) -> bool:
+        return self[number].positive or not self.atom_bounds(number)[0] <= 0 <= self.atom_bounds(number)[1]
 
     def is_positive(self, poly: Poly) -> bool:
         def strictly(monomial: Monomial) -> bool:
@@ -240,7 +266,7 @@ class Atoms(Ring):
 
         certain = [m for m, coefficient in poly.items() if coefficient > 0 and strictly(m)]
         rest = {monomial: poly[monomial] for monomial in poly.keys() - set(certain)}
-        return (bool(certain) and self.bounds(rest)[0] >= 0) or self.bounds(poly)[0] > 0
+        return bool(certain) and self.bounds(rest)[0] >= 0
 
     def _support(self, atom: int) -> set[int]:
         return {own for own in postorder([atom], self.below) if self.is_leaf(own)}
@@ -289,6 +315,9 @@ class Atoms(Ring):
             return factor if p.scaled(theirs, factor) == ours else None
 
         for rival in self._rivals(bucket):
+            # What is known of a name, such as its sign, holds only where it is defined.
+            if (needs := self.domain({rival: 1})) and not needs <= self.domain(poly):
+                continue
             if factor := self._open_until(p.added(self.product(poly, {(marker,): 1}), {rival: 1}), multiple):
                 return factor, rival
         return None
@@ -299,9 +328,7 @@ class Atoms(Ring):
 
     def _new_name(self, key: Hashable, poly: Poly) -> int:
         integral = all(c.denominator == 1 and self.is_integral(m) for m, c in poly.items())
-        atom = Atom(
-            "name", (poly,), None, self.bounds(poly), integral, self.is_positive(poly), all(map(self.is_pure, poly))
-        )
+        atom = Atom("name", (poly,), None, None, integral, self.is_positive(poly), all(map(self.is_pure, poly)))
         number = self.atom(key, atom)
         self._file(number)
         return number

@@ -86,6 +86,8 @@ def _discharge(judge: Judge, duties: list[_Duty], trace: Trace, side: Side) -> N
             trace.report(finding)
     if not refuted and (vacuous := judge.take_liberties(prover, [duty.claim for duty in duties], [side])):
         trace.report(vacuous)
+    # The paths that end at a defect were cut off, so the outputs mean nothing unless no input takes them.
+    side.complete &= not refuted and not undecided
     if not refuted and not undecided:
         trace.notes.update((own.note, None) for own in trace.obligations if isinstance(own, Agree))
 

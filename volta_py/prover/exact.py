@@ -84,7 +84,7 @@ def _evaluate(kind: Kind, data: Any, args: list[Number], inputs: dict[int, Ratio
             return _evaluate(Kind.SUM, None, [own for weight, v in pairs for own in (weight, inputs[v])], inputs)
         case Kind.SUM:
             args = list(map(ball, args)) if inexact else args
-            total = sum(map(operator.mul, args[::2], args[1::2]))
+            total: Number = sum(map(operator.mul, args[::2], args[1::2]))
             return 0 if inexact and total.is_zero() else total
         case Kind.INVERSE:
             return None if not sign(args[0]) else 1 / (args[0] if inexact else mpq(args[0]))

@@ -29,6 +29,7 @@ class Wild(NamedTuple):
 
 
 Value = Node | Wild
+_ABOVE_ALL, _BELOW_ALL = Wild(ZERO, up=TRUE), Wild(ZERO, down=TRUE)
 
 
 def wild(value: Value) -> Wild:
@@ -97,6 +98,8 @@ class Extended:
 
     def call(self, name: str, a: Value) -> Value:
         """The argument of a logarithm is taken to be non-zero, like a denominator, unless it plainly is zero."""
+        if isinstance(a, int) and name not in ("log", "sqrt"):
+            return self.graph.call(name, a)
         graph, select, x = self.graph, self.selects.select, wild(a)
         finite, nan, up, down = graph.call(name, x.finite), x.nan, FALSE, FALSE
         if name in ("log", "sqrt"):
@@ -129,6 +132,11 @@ class Extended:
         )
 
     def extreme(self, kind: Kind, a: Value, b: Value, keeps_nan: bool = False) -> Value:
+        if isinstance(a, int) and isinstance(b, int):
+            return self._finite_extreme(kind, a, b)
+        neutral = _BELOW_ALL if kind is Kind.MAX else _ABOVE_ALL
+        if (a == neutral and isinstance(b, int)) or (b == neutral and isinstance(a, int)) or a == b:
+            return b if a == neutral else a
         graph, select, x, y = self.graph, self.selects.select, wild(a), wild(b)
         (x_wins, x_loses), (y_wins, y_loses) = ((p.up, p.down) if kind is Kind.MAX else (p.down, p.up) for p in (x, y))
         x_out, y_out = graph.any(x_loses, x.nan), graph.any(y_loses, y.nan)
@@ -231,14 +239,15 @@ class Extended:
         result = self.graph.extreme(kind, a, b)
         for start, other in ((a, b), (b, a)):
             value = self.graph.value(start)
-            limits = [fmt.lowest if kind is Kind.MAX else fmt.highest for fmt in (F32, F64)]
-            if result not in (a, b) and value is not None and value in limits:
+            if value and result not in (a, b) and (-value if kind is Kind.MAX else value) in (F32.highest, F64.highest):
                 self.assumptions[IN_RANGE] = None
                 return other
         return result
 
     def _signs(self, x: Wild) -> tuple[Node, Node]:
         graph = self.graph
+        if graph.value(x.finite) is not None and not any(x[1:4]):
+            return int(graph.data[x.finite] > 0), int(graph.data[x.finite] < 0)
         ordinary = graph.negation(self.special(x))
         return (
             graph.any(x.up, graph.all(ordinary, graph.less(ZERO, x.finite))),

@@ -125,7 +125,7 @@ class Functions:
         ):
             numbers = p.atoms_of(base)
             if len(numbers) == 1 and atoms[min(numbers)].kind == "exp":
-                own = {(atoms.factor(min(numbers), p.ratio(power, 2)),): 1}
+                own: Poly = {(atoms.factor(min(numbers), p.ratio(power, 2)),): 1}
             elif power % 2 == 0 or base == p.constant(1):
                 own = self.power(base, power // 2)
             else:
@@ -176,11 +176,7 @@ class Functions:
         key = frozenset(members if lead == 1 else {(p.ratio(c, lead), m) for c, m in members})
         if len(key) == 1:
             return p.scaled(p.single(min(key)), scale * lead)
-        ranges = [
-            intervals.multiply(atoms.bounds(p.single(term)), intervals.point(p.ratio(1, scale * lead)))
-            for term in terms
-        ]
-        atom = Atom("max", (), key, (max(low for low, _ in ranges), max(high for _, high in ranges)))
+        atom = Atom("max", (), key)
         if len(key) <= 64:
             atom.integral = all(c.denominator == 1 and atoms.is_integral(m) for c, m in key)
         if len(key) == 2 and sum(c for c, _ in key) == 0 and len({m for _, m in key}) == 1:

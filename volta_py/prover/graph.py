@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Sequence
 from enum import IntEnum, auto
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,7 @@ class Kind(IntEnum):
 ZERO, ONE, MINUS_ONE = 0, 1, 2
 FALSE, TRUE = ZERO, ONE
 _SORTED_SUM = 16
+_INVERSE, _NUMBERS, _COMPARING = Kind.INVERSE, (Kind.CONST, Kind.LITERAL), (Kind.LESS, Kind.EQUAL, Kind.MAX, Kind.MIN)
 _BOUNDED_BY_ARGUMENTS = (Kind.SUM, Kind.MAX, Kind.MIN, Kind.CALL, Kind.INVERSE, Kind.FIELD, Kind.WEIGHTS, Kind.WEIGHTED)
 
 
@@ -77,9 +79,9 @@ class Graph:
             self.kinds.append(kind)
             self.args.append(args)
             self.data.append(data)
-            if kind in (Kind.LESS, Kind.EQUAL, Kind.MAX, Kind.MIN):
+            if kind in _COMPARING:
                 self.thresholds.update(filter(self._is_number, args))
-            if kind is Kind.INVERSE or (kind is Kind.CALL and data == "log") or not self.partial.isdisjoint(args):
+            if kind is _INVERSE or data == "log" or (self.partial and not self.partial.isdisjoint(args)):
                 self.partial.add(node)
         return node
 
@@ -103,9 +105,9 @@ class Graph:
         """The sum of the products of each two of `factors`."""
         if len(factors) > _SORTED_SUM and ZERO not in factors:
             return self.node(Kind.SUM, tuple(factors))
-        constant, pairs, kinds, data = 0, [], self.kinds, self.data
+        constant, pairs, kinds, data, number = 0, [], self.kinds, self.data, Kind.CONST
         for a, b in zip(factors[::2], factors[1::2], strict=True):
-            if kinds[a] is Kind.CONST and kinds[b] is Kind.CONST:
+            if kinds[a] is number and kinds[b] is number:
                 constant += data[a] * data[b]
             elif (a != ZERO or b in self.partial) and (b != ZERO or a in self.partial):
                 pairs.append((a, b) if a > b else (b, a))
@@ -113,7 +115,7 @@ class Graph:
             pairs.append((self.const(constant), ONE))
         if len(pairs) == 1 and pairs[0][1] == ONE:
             return pairs[0][0]
-        return self.node(Kind.SUM, tuple(node for pair in sorted(pairs) for node in pair)) if pairs else ZERO
+        return self.node(Kind.SUM, tuple(chain.from_iterable(sorted(pairs)))) if pairs else ZERO
 
     def add(self, a: Node, b: Node) -> Node:
         return self.sum((a, ONE, b, ONE))
@@ -175,13 +177,13 @@ class Graph:
         return self.args[a][0] if self.kinds[a] is Kind.NOT else self.node(Kind.NOT, (a,))
 
     def all(self, *conditions: Node) -> Node:
+        if FALSE in conditions or max(conditions, default=TRUE) == TRUE:
+            return FALSE if FALSE in conditions else TRUE
         members: set[Node] = set()
         for condition in conditions:
             nested = self.kinds[condition] is Kind.AND and len(self.args[condition]) < 64
             members.update(self.args[condition] if nested else (condition,))
         members.discard(TRUE)
-        if FALSE in members:
-            return FALSE
         for member in [member for member in members if self.kinds[member] is Kind.NOT]:
             denied = self.args[member][0]
             parts = set(self.args[denied]) if self.kinds[denied] is Kind.AND else {denied}
@@ -192,6 +194,8 @@ class Graph:
         return self.node(Kind.AND, tuple(sorted(members))) if len(members) > 1 else min(members, default=TRUE)
 
     def any(self, *conditions: Node) -> Node:
+        if TRUE in conditions or not any(conditions):
+            return TRUE if TRUE in conditions else FALSE
         live = [condition for condition in conditions if condition != FALSE]
         return self.negation(self.all(*map(self.negation, live))) if len(live) > 1 else min(live, default=FALSE)
 
@@ -212,7 +216,7 @@ class Graph:
         return ranges[node]
 
     def _is_number(self, node: Node) -> bool:
-        return self.kinds[node] in (Kind.CONST, Kind.LITERAL)
+        return self.kinds[node] in _NUMBERS
 
     def _range_needs(self, node: Node) -> tuple[Node, ...]:
         kind = self.kinds[node]
@@ -237,7 +241,8 @@ class Graph:
             case Kind.WEIGHTS:
                 return intervals.multiply(functools.reduce(intervals.hull, below), (len(below), len(below)))
             case Kind.WEIGHTED:
-                return intervals.multiply(below[0], self.inputs.bounds(variables_of(data)))
+                variables = variables_of(data)
+                return intervals.multiply(below[0], self.inputs.bounds(int(variables.min()), int(variables.max())))
             case Kind.SUM:
                 total: Interval = (0, 0)
                 for at in range(0, len(args), 2):

@@ -52,7 +52,7 @@ class Judge:
 
     def take_liberties(self, prover: Prover, claims: list[Claim], sides: list[Side]) -> Finding | None:
         """List what the proofs of `claims` took for granted. Returns a finding if that may leave no input at all."""
-        self.assumptions.update((describe(*self.graph.data[node], own), None) for node, own in prover.read.items())
+        self.assumptions.update((describe(self.graph, node, own), None) for node, own in prover.read.items())
         if not prover.non_zero:
             return None
         self.assumptions[NON_ZERO] = None

@@ -114,9 +114,9 @@ def _reduce_logarithm(x: Pattern, scale: int, shift: int, centre: int) -> tuple[
     return scaled, exponent, node(Op.ISUB, scaled, field)
 
 
-def _finish_logarithm(scaled: Pattern, value: Pattern, factor: int | None = None) -> Pattern:
+def _finish_logarithm(scaled: Pattern, value: Pattern) -> Pattern:
     value = _select(_below(scaled, INFINITY), value, scaled * INFINITY + INFINITY)
-    return _select(_equal(scaled, ZERO), EXPONENT, value if factor is None else value * factor)
+    return _select(_equal(scaled, ZERO), EXPONENT, value)
 
 
 def _parted_logarithm(name: str, mark: int, x: Pattern, scaled: Pattern, value: Pattern) -> Iterator[Body]:
@@ -136,7 +136,6 @@ def _logf() -> Iterator[Body]:
     )
     value = exponent * LN2 + (f * series * f + f)
     yield Body("logf", "log", F32, 0xBE055027, _finish_logarithm(scaled, value), (x,))
-    yield Body("log10f", "log10", F32, 0xBE055027, _finish_logarithm(scaled, value, 0x3EDE5BD9), (x,))
     yield from _parted_logarithm("log", 0xBE055027, x, scaled, value)
 
 
@@ -197,7 +196,8 @@ def _trigonometry() -> Iterator[Body]:
     turns = _to_float(quadrant)
     angle = turns * 0xA7C234C5 + (turns * 0xB3A22168 + (turns * 0xBFC90FDA + x))
     square = angle * angle
-    sines, cosines = (0xB94D4153, 0x3C0885E4, 0xBE2AAAA8), (square * 0x37CBAC00 + 0xBAB607ED, 0x3D2AAABB, 0xBEFFFFFF)
+    sines = 0xB94D4153, 0x3C0885E4, 0xBE2AAAA8
+    cosines = square * 0x37CBAC00 + 0xBAB607ED, lift(0x3D2AAABB), lift(0xBEFFFFFF)
     sine, cosine = _horner(square, *sines) * (square * angle + ZERO) + angle, _horner(square, *cosines) * square + ONE
     for name, turn in (("sin", quadrant), ("cos", _plus(quadrant, 1))):
         even, odd = _clear(turn, 1), ~_clear(turn, 1)

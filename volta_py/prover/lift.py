@@ -23,6 +23,12 @@ from volta_py.terms.trace import Trace
 from volta_py.terms.walk import postorder
 
 Plan = tuple[list[int], Callable[..., Value]]  # The keys of some operands, and how to build the value from theirs.
+_ARITHMETIC: dict[Op, Callable[..., tuple[Value, ...]]] = {  # Each as the factors of a sum of products.
+    Op.ADD: lambda a, b, _: (a, ONE, b, ONE),
+    Op.SUB: lambda a, b, _: (a, ONE, b, MINUS_ONE),
+    Op.MUL: lambda a, b, _: (a, b),
+    Op.FMA: lambda a, b, c: (a, b, c, ONE),
+}
 _INTEGER_MASK, _INTEGER_AS_F32 = r.KIND | r.TAG | WANT, r.make(r.ROW, U32) | F32.tag << WANT_SHIFT
 
 
@@ -98,7 +104,7 @@ class Lifter:
         if site and site.op in (Op.SELECT, Op.STORE):
             if want.is_float and (found := self._recognise(ref, want, Op.SELECT)):
                 return found
-            return [key(a, PRED), key(b, want), key(c, want)], lambda *abc: extended.select(*abc, want is PRED)
+            return [key(a, PRED), key(b, want), key(c, want)], lambda t, p, q: extended.select(t, p, q, want is PRED)
         if site and site.op is Op.JOIN and want is F32 and a == 0:
             return [key(b, BF16)], _same
         if held is not want:
@@ -131,17 +137,20 @@ class Lifter:
     def _plan_row(self, ref: int, site: Site, a: int, b: int, c: int) -> Plan:
         extended, words, op, source = self.extended, self.words, site.op, site.source
         x, y, z = key(a, source), key(b, source), key(c, source)
+        if self._sums.long[ref & r.INDEX]:
+            return self._plan_sum(self._sums.flatten(ref & r.INDEX))
+        if op in _ARITHMETIC and not (self._bodies and _INTEGER_AS_F32 in (x & _INTEGER_MASK, y & _INTEGER_MASK)):
+            arrange = _ARITHMETIC[op]
+            return [x, y, z], lambda *values: extended.sum(arrange(*values))
         if op is Op.ICOMPARE and self._has_tickets and len(choices := self.trace.known.choices(ref) or ()) == 1:
             return [key(min(choices), PRED)], _same
         if op in (Op.COMPARE, Op.TO_INT, Op.INTEGRAL) and (closed := self.trace.known.closed(ref)):
             return [key(self.store.constant(closed.bits), r.format_of(ref))], _same
         if op is Op.COMPARE and (found := self._recognise(ref, PRED, Op.COMPARE)):
             return found
-        if self._sums.long[ref & r.INDEX]:
-            return self._plan_sum(self._sums.flatten(ref & r.INDEX))
         match op:
             case Op.ADD | Op.SUB:
-                return [x, y], lambda p, q: extended.sum((p, ONE, q, ONE if op is Op.ADD else MINUS_ONE))
+                return [x, y, z], lambda *values: extended.sum(_ARITHMETIC[op](*values))
             case Op.MUL | Op.FMA:
                 return self._plan_sum(Flat(factors=(x, y), addends=(z,) if op is Op.FMA else ()))
             case Op.DIV:
@@ -278,10 +287,6 @@ class Lifter:
                 return TRUE if x == ZERO else FALSE
             case "exp10":
                 return extended.call("exp", extended.sum((x, self.graph.call("log", self.graph.const(10)))))
-            case "log10":
-                return extended.sum(
-                    (extended.call("log", x), self.graph.inverse(self.graph.call("log", self.graph.const(10))))
-                )
             case "expm1":
                 return extended.sum((extended.call("exp", x), ONE, ONE, MINUS_ONE))
             case "log1p":

@@ -55,6 +55,7 @@ class Normaliser:
         self.non_zero: set[Node] = set()  # The quotients and logarithms whose arguments were taken to be non-zero.
         self.undecided: list[Monomial] = []  # The monomials whose signs conditions turned on, innermost first.
         self._polys: dict[Node, Poly] = {}
+        self._learnt: set[Node] = set()
         self._sizes: dict[Node, int] = {}
         self._rescaled: dict[object, tuple[list[tuple[Monomial, Rational]], Array, Array | None]] = {}
         self._term_numbers: dict[tuple[Monomial, Rational], int] = {}
@@ -103,7 +104,7 @@ class Normaliser:
 
     def _leaves(self, root: Node) -> list[Node]:
         """What a sum or a maximum is made from, below the nodes of its kind that only it uses."""
-        graph, kind, leaves, stack = self.graph, self.graph.kinds[root], [], [root]
+        graph, kind, leaves, stack = self.graph, self.graph.kinds[root], list[Node](), [root]
         kinds, uses = _SUMS if kind in _SUMS else (kind,), self.uses
         while stack:
             args = graph.args[stack.pop()]
@@ -240,9 +241,7 @@ class Normaliser:
     def _take_non_zero(self, node: Node, argument: Poly) -> None:
         atoms = self.atoms
         coefficient, monomial = atoms.name(argument)
-        if not coefficient or not all(
-            atoms[a].positive or atoms.atom_bounds(a)[1] < 0 for a, _ in atoms.factors(monomial)
-        ):
+        if not coefficient or not all(atoms.is_non_zero(a) for a, _ in atoms.factors(monomial)):
             low, high = self.graph.range(self.graph.args[node][0])
             if low <= 0 <= high:
                 self.non_zero.add(node)
@@ -258,7 +257,7 @@ class Normaliser:
                 self._take_non_zero(node, args[0])
                 return functions.log(args[0])
             case "sqrt":
-                self._learn_sign(args[0], self.graph.range(self.graph.args[node][0]))
+                self._learn_sign(args[0], self.graph.args[node][0])
                 return functions.sqrt(args[0])
             case "erf" | "sin" | "cos":
                 return functions.odd_or_even(name, args[0])
@@ -269,10 +268,16 @@ class Normaliser:
             return p.constant(1 << value if name == "pow2" else value.bit_length())
         return functions.opaque(name, *args, bounds=self.graph.range(node), integral=True, positive=name == "pow2")
 
-    def _learn_sign(self, poly: Poly, bounds: intervals.Interval) -> None:
+    def _learn_sign(self, poly: Poly, node: Node) -> None:
         """A sum of squares is plainly not negative; the other side may compute the same polynomial another way."""
-        coefficient, monomial = self.atoms.name(poly)
-        if bounds[0] >= 0 and self.setting.signs is None and len(monomial) == 1 and coefficient:
+        (coefficient, monomial), graph = self.atoms.name(poly), self.graph
+        bounds, signs = graph.range(node), self.setting.signs
+        if bounds[0] >= 0 and signs is None and len(monomial) == 1 and coefficient and node not in self._learnt:
+            self._learnt.add(node)
+            # The node's bounds hold where it is defined, so they are the polynomial's only if that is everywhere.
+            inverses = [own for own in graph.cone([node]) if graph.kinds[own] in (Kind.INVERSE, Kind.CALL)]
+            if any(graph.kinds[own] is Kind.CALL or self._polys.get(own, {}).keys() != {()} for own in inverses):
+                return
             ((number, power),) = self.atoms.factors(monomial)
             atom, (low, high) = self.atoms[number], self.atoms.atom_bounds(number)
             if power == 1 and atom.kind == "name" and atom.pure:
@@ -350,17 +355,16 @@ class Normaliser:
             return a if len(a) <= len(b) else b
         if condition.kind in ("positive", "zero"):
             ((tested, direction),) = condition.args[0].items()
-            if condition.kind == "zero" and all(power > 0 for _, power in atoms.factors(monomial + tested)):
-                # The arms agree where the test holds, provided that neither divides by what is tested.
-                divides = any(n < 0 and not atoms[own].positive for m in b for own, n in atoms.factors(m))
-                if p.atoms_of({tested: 1}) <= p.atoms_of({monomial: 1}) and not divides:
+            if condition.kind == "zero" and not atoms.domain({**b, monomial: 1, tested: 1}):
+                # The arms agree where the test holds, and the guard protects no quotient.
+                if p.atoms_of({tested: 1}) <= p.atoms_of({monomial: 1}):
                     return b
             elif condition.kind == "positive" and tested == monomial:
                 return p.scaled(
                     functions.maximum([p.scaled(arm, sign * direction) for arm in (a, b)]), sign * direction
                 )
-        coefficient, factor = atoms.name(a or b)
-        if not (a and b) and all(power > 0 or atoms[atom].positive for atom, power in atoms.factors(factor)):
+        coefficient, factor = atoms.name(a or b) if not (a and b) else (0, ())
+        if not (a and b) and not atoms.domain({factor: 1}):
             # A mask: the same as multiplying by it. Not for a quotient, which must stay under its guard.
             return atoms.product(test if a else self._negation(test), {factor: coefficient})
         integral = all(c.denominator == 1 and atoms.is_integral(m) for arm in (a, b) for m, c in arm.items())

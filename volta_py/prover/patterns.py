@@ -166,7 +166,7 @@ class Matcher:
             yield from _products((a, b), negated, source)
         elif op in (Op.COMPARE, Op.ICOMPARE) and site.mode[:2] in _RELATIONS and site.mode != "num":
             relation, swaps, inverts = _RELATIONS[site.mode[:2]]
-            sides: list[tuple[Term, Format]] = [((a, False), source), ((b, False), source)][:: -1 if swaps else 1]
+            sides: list[tuple[Term, Format]] = [((own, False), source) for own in ((b, a) if swaps else (a, b))]
             signed = "s" * (op is Op.ICOMPARE and relation == "lt" and source.signed)
             if (signed + relation, inverts) == (pattern.detail, negated):
                 yield from (sides, sides[::-1])[: 1 + (relation == "eq")]

@@ -131,7 +131,7 @@ class Ring:
         present: dict[int, int] = {}
         for factor, count in counts.items():
             atom, power = factor >> SHIFT, self.powers[factor & _POWER]
-            lowest[atom] = min(lowest.get(atom, power), power)
+            lowest[atom] = min(lowest[atom], power) if atom in lowest else power
             present[atom] = present.get(atom, 0) + count
         return self.monomial({atom: power for atom, power in lowest.items() if power < 0 or present[atom] == len(poly)})
 

@@ -160,5 +160,6 @@ def _product(
     return None
 
 
-def describe(value: Rational, fmt: Format, reading: Reading) -> str:
+def describe(graph: Graph, literal: Node, reading: Reading) -> str:
+    value, fmt = graph.data[literal]
     return f"the {fmt.name} constant {float(value):.9g} is read as {reading.text}"

@@ -82,22 +82,13 @@ class Samples:
                 + random.choice([0, 0, 1]) * random.normal(size=n)
             )
 
+        def byte_patterns(n: int) -> Array:
+            words = random.choice([0x80, 0x88, 0x7F, 0xFF, 0x08], n) * float((1 << owner.format.bits) // 255)
+            return np.asarray((words - low) % (high - low + 1) + low)
+
         if not owner.format.is_float:
-            byte = lambda n: random.choice([0x80, 0x88, 0x7F, 0xFF, 0x08], n) * ((1 << owner.format.bits) // 255)  # noqa: E731
-            common = [
-                spanning,
-                among(-2, -1, 0, 1, 2),
-                among(0, 1),
-                normal(8),
-                filled(low),
-                filled(high),
-                among(low, high),
-            ]
-            return (
-                common
-                + [near_constant, filled(0, 1, -1)]
-                + [lambda n: (byte(n) - low) % (high - low + 1) + low] * extreme
-            )
+            small = [among(-2, -1, 0, 1, 2), among(0, 1), normal(8), filled(0, 1, -1), near_constant]
+            return [spanning, *small, filled(low), filled(high), among(low, high), byte_patterns]
         if extreme:
             scales = (30, 1e3, 1e5, 1e7, 1e12, 1e-5, 1e-8, 1e-20)
             shifted: list[Family] = [

@@ -41,7 +41,7 @@ class Dot:
 
     def bounds(self, inputs: Inputs) -> intervals.Interval:
         a, b = self.variables()
-        terms = intervals.multiply(inputs.bounds(a), inputs.bounds(b))
+        terms = intervals.multiply(inputs.bounds(self.first, a.item(-1)), inputs.bounds(self.second, int(b.max())))
         squares = self.first == self.second and (a == b).all()
         return intervals.multiply((0, terms[1]) if squares else terms, (len(self), len(self)))
 
@@ -117,7 +117,7 @@ class Sums:
             yield Flat(dot, w.tobytes(), v.tobytes(), tuple(f.ravel().tolist()), tuple(p.tolist()))
 
     def _terms(self, rows: Array, owners: Array) -> tuple[Array, Array, Array, Array, Array]:
-        """The keys of the two factors of each product and of each plain addend, each with its chain, in order of chain."""
+        """The keys of the two factors of each product and of each plain addend, with their chains, in order."""
         sites = self.sites.take(rows)
         products: list[tuple[Array, Array, Array]] = [(rows[:0], rows[:0], rows[:0])]
         addends: list[tuple[Array, Array]] = []

@@ -63,7 +63,7 @@ def _nudges(graph: Graph, cone: list[Node]) -> list[dict[Node, Rational]]:
 
 class Search:
     def __init__(self, graph: Graph, claim: Claim, shown: Sequence[Wild], blur: bool, deadline: Deadline) -> None:
-        """The values in `shown` must be defined on a witness. With `blur`, a difference must be more than literals' rounding."""
+        """The values in `shown` must be defined on a witness. With `blur`, rounding must not explain it."""
         self.graph, self.claim, self.deadline = graph, claim, deadline
         self.simulator = Simulator(graph, claim.nodes + [node for value in shown for node in value[:4]])
         self.shown = shown
@@ -178,8 +178,8 @@ class Search:
         for _, rows in self.samples.groups:
             yield from changed(rows, rest[rows])
         for pieces in (2, 4, 16):
-            for rows in np.array_split(active, pieces) if len(active) > pieces // 2 else ():
-                yield from changed(rows, rest[rows])
+            for some in np.array_split(active, pieces) if len(active) > pieces // 2 else ():
+                yield from changed(some, rest[some])
         awkward = np.flatnonzero((sample != rest) & (abs(sample) != 1))
         with np.errstate(all="ignore"):
             scale = 10.0 ** np.floor(np.log10(abs(sample[awkward])))

@@ -10,8 +10,12 @@ from volta_py.ptx.program import Block, Instruction, Program
 from volta_py.ptx.syntax import Number, Operand, Register, Symbol, Vector
 
 _PURE = frozenset(
-    "abs add and bfe bfi bfind brev clz copysign cos cvt cvta div ex2 fma lg2 lop3 mad max min mov mul neg not or popc "
-    "prmt rcp rem rsqrt selp set setp shf shl shr sin sqrt sub tanh testp xor nanosleep".split()
+    (
+        *("abs", "add", "and", "bfe", "bfi", "bfind", "brev", "clz", "copysign", "cos", "cvt", "cvta", "div", "ex2"),
+        *("fma", "lg2", "lop3", "mad", "max", "min", "mov", "mul", "neg", "not", "or", "popc", "prmt", "rcp", "rem"),
+        *("rsqrt", "selp", "set", "setp", "shf", "shl", "shr", "sin", "sqrt", "sub", "tanh", "testp", "xor"),
+        "nanosleep",
+    )
 )
 _POLLS = frozenset(("acquire", "relaxed", "volatile"))
 _LARGE_ANGLE = 0x47CE4780  # 105615, from which sinf and cosf reduce their argument by a table of 2/pi.

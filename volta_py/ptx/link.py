@@ -160,7 +160,7 @@ class _Linker:
         if (len(outputs.items), len(inputs.items)) != (len(callee.returns), len(callee.parameters)):
             raise self.module.error(f"this call does not match `{callee.name}`", statement.line, statement.column)
         bound: dict[str, _Bank | s.Variable | Block] = {}
-        copies = []
+        copies: list[Instruction] = []
         for formal, actual in zip((*callee.returns, *callee.parameters), (*outputs.items, *inputs.items), strict=True):
             if formal.space == "param" and isinstance(actual, s.Symbol):
                 bound[formal.name] = actual.variable
@@ -203,7 +203,8 @@ class _Linker:
             return s.Register(found.keys[name], found.variable.bits, operand.offset)
         if found or stem == "_" or stem in self.module.functions or _SPECIAL.fullmatch(operand.text):
             return operand
-        column = self.module.lines[statement.line - 1].find(operand.text) + 1 or statement.column
+        word = re.search(rf"(?<![\w%$.]){re.escape(operand.text)}(?![\w$])", self.module.lines[statement.line - 1])
+        column = word.start() + 1 if word else statement.column
         raise self.module.error(f"`{operand.text}` is not declared", statement.line, column)
 
     @staticmethod

@@ -195,7 +195,7 @@ class Module:
 
     def __init__(self, text: str, path: str) -> None:
         self.path = path
-        self.text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+        self.text = text.removeprefix("\ufeff").rstrip("\0").replace("\r\n", "\n")
         self.lines = self.text.split("\n")
         self.functions: dict[str, s.Function] = {}
         self.variables: dict[str, s.Variable] = {}

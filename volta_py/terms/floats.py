@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from typing import Any
 
 from volta_py.terms.integers import RELATIONS
 from volta_py.terms.store import Op, Site
 
-# A Fraction is exact. A float is an infinity, a NaN, or the approximation of an irrational number.
-Real = Fraction | float
+# A Fraction, which is exact, or a float: an infinity, a NaN, or the approximation of an irrational number.
+Real = Any
 
 INTEGRAL: dict[str, Callable[[Real], int]] = {"rni": round, "rzi": math.trunc, "rmi": math.floor, "rpi": math.ceil}
 

@@ -10,7 +10,6 @@ from functools import cached_property
 from volta_py.formats import Format
 from volta_py.limits import Unsupported
 from volta_py.terms import refs as r
-from volta_py.terms.refs import Array
 
 
 def unravel(offset: int, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -68,10 +67,9 @@ class Inputs:
     def owner(self, variable: int) -> Input:
         return self._all[bisect_right(self._starts, variable) - 1]
 
-    def bounds(self, variables: Array) -> tuple[float, float]:
-        """Bounds that hold for each of some variables."""
-        first, last = (bisect_right(self._starts, int(end)) for end in (variables.min(), variables.max()))
-        owners = self._all[first - 1 : last]
+    def bounds(self, first: int, last: int) -> tuple[float, float]:
+        """Bounds that hold for each variable in a range."""
+        owners = self._all[bisect_right(self._starts, first) - 1 : bisect_right(self._starts, last)]
         return min(owner.lowest for owner in owners), max(owner.highest for owner in owners)
 
     def name(self, variable: int) -> str:

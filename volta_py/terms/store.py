@@ -68,6 +68,9 @@ class Op(IntEnum):
     UNMODELLED = auto()  # A value that is harmless unless it is used. The mode says what it is.
 
 
+_COMMUTATIVE = (Op.ADD, Op.MUL, Op.FMA, Op.MIN, Op.MAX, Op.IADD, Op.IMUL)
+
+
 @dataclass(frozen=True, eq=False)
 class Site:
     """What the rows of one instruction share. `source` is the format of the operands, `result` that of the row."""
@@ -91,12 +94,14 @@ class Store:
         self.lists: Array = np.empty(1 << 12, np.int64)
         self._wide_index: dict[int, int] = {}
         self._bases: list[int] = []
+        self._calls: list[int] = []
         self._capacity = 0
         self.columns: list[Array] = [np.empty(0, dtype) for dtype in (np.int32, np.int64, np.int64, np.int64)]
         self._grow(1 << 12)
 
     def site(self, site: Site) -> int:
         self.sites.append(site)
+        self._calls.append(0)
         self._bases.append(r.make(r.ROW, site.result))
         return len(self.sites) - 1
 
@@ -120,6 +125,22 @@ class Store:
         self.count = end
         base = self._bases[site]
         return np.arange(base + start, base + end)
+
+    def emit_once(self, site: int, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+        """`emit`, with one row for lanes that compute the same. A site with no repeats is tested ever less."""
+        calls = self._calls[site] = self._calls[site] + 1
+        if calls & (calls - 1) or type(a) is type(b) is type(c) is int:
+            return self.emit(site, a, b, c)
+        x, y, z = np.broadcast_arrays(a, b, c)
+        if self.sites[site].op in _COMMUTATIVE:
+            x, y = np.minimum(x, y), np.maximum(x, y)
+        _, firsts, inverse = np.unique((x * 0x5851F42D4C957F2D + y) * 0x14057B7EF767814F + z, True, True)
+        if 4 * len(firsts) > 3 * len(x) or any((own[firsts][inverse] != own).any() for own in (x, y, z)):
+            return self.emit(site, a, b, c)
+        self._calls[site] = 0
+        if len(firsts) == 1:
+            return self.emit(site, x.item(0), y.item(0), z.item(0))
+        return self.emit(site, x[firsts], y[firsts], z[firsts])[inverse]
 
     def row(self, ref: int) -> tuple[Site, int, int, int]:
         index = ref & r.INDEX

@@ -43,7 +43,7 @@ class Agree(Obligation):
 
 @dataclass(frozen=True)
 class Output:
-    """A tensor whose written elements count. `initial(index)` is an element's first ref, or its bits if not `symbolic`."""
+    """A tensor whose written elements count. `initial(index)` is an element's first ref, or else its bits."""
 
     name: str
     format: Format
