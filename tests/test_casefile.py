@@ -276,7 +276,7 @@ BAD = {
     "values-not-npy": ({"x": tensor(more='values = "copy.ptx"')}, ["values", ".npy"]),
     "values-npz": ({"x": tensor(more='values = "many.npz"')}, ["values"]),
     "values-complex": ({"x": tensor(more='values = "complex.npy"')}, ["values"]),
-    "iota-range": ({"x": tensor(more='values = "iota"', dtype="u8", shape="[300]")}, ["values", "8 bits"]),
+    "iota-range": ({"x": tensor(more='values = "iota"', dtype="u8", shape="[300]")}, ["values", "299", "does not fit"]),
     "iota-sign": ({"x": tensor(more='values = "iota"', dtype="s8", shape="[200]")}, ["values"]),
     "empty-range": ({"x": tensor(more="min = 2, max = 1")}, ["`x`", "`min` and `max`"]),
     "empty-integer-range": ({"x": tensor(more="min = 0.2, max = 0.8", dtype="s32")}, ["`min` and `max`"]),

@@ -297,7 +297,7 @@ def test_a_timeout_says_which_limit_and_flag(run):
 def test_bad_input_exits_2_without_a_traceback(run, line, words):
     outcome = run(line)
     assert (outcome.status, outcome.out) == (2, "")
-    assert words in outcome.err.splitlines()[-1]
+    assert words in next(line for line in outcome.err.splitlines() if line.startswith("volta"))
     assert "Traceback" not in outcome.err
 
 

@@ -15,6 +15,9 @@ from kernels import Kernels, copy, expect, line_of, load, mapped, store
 import volta_py as volta
 from volta_py import Launch, Scalar, Tensor, formats
 
+# The library prints nothing, and a NumPy warning would reach the terminal.
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
 FULL = 0xFFFFFFFF
 KEY = 0x5A17C3E9
 PINNED = Scalar("u32", KEY, KEY)
