@@ -103,7 +103,9 @@ def _decide(
                 gc.collect()  # The machine's closures form cycles that hold its store.
             if len(judge.findings) > before:
                 break
-    if not compares or faulty() or not all(side.complete for own in runs.values() for side in own):
+    complete = all(side.complete for own in runs.values() for side in own)
+    assert complete or judge.findings, "a run that stops early must say why"
+    if not compares or faulty() or not complete:
         return 0, None
     sampled = any(launch.blocks is not None for own in bound.values() for launch in own)
     (ref, *other_refs), (opt, *other_opts) = runs["ref"], runs["opt"]

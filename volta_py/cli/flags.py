@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -20,7 +21,8 @@ _LAUNCH = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise CaseError(f"{message}\n{self.format_usage().strip()}")
+        self.print_usage(sys.stderr)
+        raise CaseError(message)
 
 
 class _Argument(argparse.Action):

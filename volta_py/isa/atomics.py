@@ -11,6 +11,7 @@ from volta_py.isa.bits import LOGIC
 from volta_py.isa.decoded import Decoded, Function, NotModelled
 from volta_py.isa.memory import has_polls, scope, vector_length
 from volta_py.isa.table import BITS, SCOPES, SHARED, instruction
+from volta_py.limits import Unsupported
 from volta_py.machine.access import Place, Port, turns
 from volta_py.machine.group import Group
 from volta_py.machine.races import Kind
@@ -107,7 +108,13 @@ def atomic(ins: Decoded) -> Step:
         for place in places:
             stored = reduce_into(own, group, place, apply, values)
             own.log(group, place, [domain.refs(value, fmt.bits) for value in stored] if name == "exch" else None)
-        if machine.branches.blocks_communicate and group.guard is None and all(type(p.guard) is int for p in places):
+        if not machine.branches.blocks_communicate:
+            return
+        if any(type(place.guard) is not int for place in places):
+            if has_polls(ins) and any(machine.mechanism(Signals).watches(cell) for _, cell in cells(group, places)):
+                message = "a flag that others poll is updated under a condition that depends on data"
+                raise Unsupported(message, "Move the update out of the branch.", ins.location)
+        else:
             alike = f"{kind.atomic} {[operand]}" if type(operand) is int and name not in ("exch", "cas") else ""
             for index, cell in cells(group, places):
                 lane = group.lanes.item(index)

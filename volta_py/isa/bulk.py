@@ -1,4 +1,4 @@
-"""Bulk and tensor (TMA) copies, which go through the async proxy (ISA 9.7.9.25.4 and 9.7.9.25.5)."""
+"""Bulk and tensor (TMA) copies, which go through the async proxy (ISA 9.7.9.25.4)."""
 
 from __future__ import annotations
 

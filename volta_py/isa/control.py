@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from volta_py.formats import F32, U32
 from volta_py.isa.decoded import Decoded, NotModelled
 from volta_py.isa.table import instruction
@@ -9,7 +11,8 @@ from volta_py.machine.access import Port
 from volta_py.machine.group import Group
 from volta_py.machine.races import Kind
 from volta_py.machine.scheduler import Step
-from volta_py.ptx.syntax import Address, Name, Vector
+from volta_py.machine.values import Sym
+from volta_py.ptx.syntax import Address, Name, Symbol, Vector
 from volta_py.results import Finding, Verdict
 from volta_py.terms.store import Op
 
@@ -21,6 +24,26 @@ def _failure(ins: Decoded, message: str) -> Step:
 @instruction("trap")
 def trap(ins: Decoded) -> Step:
     return _failure(ins, "a thread traps")
+
+
+@instruction("call.frame")
+def frame(ins: Decoded) -> Step:
+    """Put in by the linker: each call finds its local variables unwritten, whatever the last one left."""
+    (symbol,) = ins.operands(1)
+    if not isinstance(symbol, Symbol):
+        raise ins.malformed()
+    machine, region = ins.machine, ins.machine.memory.variables[symbol.variable]
+
+    def step(group: Group) -> None:
+        if region.written and ins.block.loops:
+            copies = (group.lanes - machine.first_lane) * region.stride
+            region.write(
+                (copies[:, None] + np.arange(0, region.stride, region.granule)).ravel(),
+                region.granule,
+                Sym(region.blank),
+            )
+
+    return step
 
 
 @instruction("call", "", "extern indirect recursive")

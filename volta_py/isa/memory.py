@@ -10,6 +10,7 @@ from volta_py.machine.group import Group
 from volta_py.machine.races import Kind
 from volta_py.machine.scheduler import Step
 from volta_py.machine.signals import Signals, cells
+from volta_py.ptx.idioms import loop_inputs
 from volta_py.ptx.syntax import Register
 
 _TYPES = f"{BITS} {INTEGERS} b8 s8 u8 f32 f64"
@@ -42,7 +43,14 @@ def load(ins: Decoded) -> Step:
     target, address, *_ = ins.operands(2 + ins.has("L2::cache_hint"))
     (base, offset), writers = ins.address(address), [ins.writer(item, fmt) for item in ins.items(target, count)]
     polls = ins.instruction in machine.branches.spins.values()
-    port = Port(machine, Kind(ins.location, False, scope=scope(ins) * polls, poll=polls), ins.space, fmt, count)
+    port = Port(
+        machine,
+        Kind(ins.location, False, scope=scope(ins) * polls, poll=polls, cached=ins.has("nc")),
+        ins.space,
+        fmt,
+        count,
+    )
+    tested = loop_inputs(machine.program, ins.block) if polls else []
     fetch, settle = port.load, ins.domain.settle
 
     def step(group: Group) -> None:
@@ -56,7 +64,7 @@ def load(ins: Decoded) -> Step:
             raise Unsupported("one instruction polls several variables", "Keep the flags in one array.", ins.location)
         for write, value in zip(writers, port.read(places[0].region, places[0].positions), strict=True):
             write(group.regs, settle(value))
-        machine.mechanism(Signals).poll(port, group, places, ins.has("acquire"))
+        machine.mechanism(Signals).poll(port, group, places, [group.regs[key] for key in tested], ins.has("acquire"))
 
     if polls:
         return ins.unguarded(poll)

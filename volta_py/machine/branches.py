@@ -41,6 +41,7 @@ class Branches:
         if type(test) not in CONCRETE:
             if block in self._large_angles:
                 machine.trace.assumptions[LARGE_ANGLES] = None
+                machine.trace.angle_limit = 105615
                 return self._large_angles[block]
             if block not in self._in_library:
                 self._in_library[block] = idioms.is_library_branch(machine.program, block)

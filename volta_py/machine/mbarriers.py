@@ -16,6 +16,7 @@ from volta_py.machine.access import Port
 from volta_py.machine.group import Group
 from volta_py.machine.mechanism import Mechanism, Stuck
 from volta_py.machine.ordering import Knowledge, joined
+from volta_py.machine.races import Access
 from volta_py.machine.regions import Region
 from volta_py.machine.values import Sym, Value
 from volta_py.results import Finding, Location, Verdict
@@ -44,6 +45,7 @@ class Mbarrier:
     arrivals: list[_Stamp] = field(default_factory=list)
     earlier: list[_Stamp] | None = field(default_factory=list)  # The last phase's arrivals; None if it had copies.
     has_copies: bool = False
+    unseen: tuple[int, int, Location] | None = None  # The last bulk copy, until a wait sees it: time, lane, place.
     must_precede: list[_Stamp] = field(default_factory=list)  # What must come before the current phase completes.
     waiting: list[tuple[Group, Location, bool]] = field(default_factory=list)
 
@@ -51,8 +53,10 @@ class Mbarrier:
 class Mbarriers(Mechanism):
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
-        self._objects: dict[tuple[Region, int, int], Mbarrier] = {}
+        self._objects: dict[tuple[Region, int], Mbarrier] = {}
         self._retired: list[Mbarrier] = []
+        machine.observers.append(self._overwritten)
+        machine.wave_ends.append(self._end_wave)
 
     def initialise(self, port: Port, group: Group, base: Value, offset: int, counts: Array) -> None:
         for key, pick in self._locate(port, group, base, offset):
@@ -117,6 +121,7 @@ class Mbarriers(Mechanism):
         done = barrier.phase + 1
         barrier.bytes -= count
         barrier.has_copies = True
+        barrier.unseen = (done, lanes.item(0), at) if count else barrier.unseen
         self._complete_if_due(barrier)
         return done
 
@@ -133,9 +138,7 @@ class Mbarriers(Mechanism):
             for group, at, _ in barrier.waiting:
                 yield Stuck(group, at, reason + f" and {barrier.bytes} bytes" * bool(barrier.bytes))
 
-    def _locate(
-        self, port: Port, group: Group, base: Value, offset: int
-    ) -> Iterator[tuple[tuple[Region, int, int], Array]]:
+    def _locate(self, port: Port, group: Group, base: Value, offset: int) -> Iterator[tuple[tuple[Region, int], Array]]:
         for place in port.places(group, base, offset):
             if place.region.space != "shared":
                 raise self.machine.undefined(group.lanes, port.kind.location, "an mbarrier must be in shared memory")
@@ -143,18 +146,43 @@ class Mbarriers(Mechanism):
             port.log(group, place)
             positions = spread(place.positions, len(pick))
             for position in np.unique(positions).tolist():
-                yield (place.region, position, self.machine.first_lane), pick[positions == position]
+                yield (place.region, position), pick[positions == position]
 
-    def _invalidate(self, key: tuple[Region, int, int]) -> None:
+    def _invalidate(self, key: tuple[Region, int]) -> None:
         key[0].write(key[1], 8, Sym(key[0].blank))
         if key in self._objects:
             self._retired.append(self._objects.pop(key))
+
+    def _overwritten(self, access: Access) -> None:
+        """A store over an mbarrier leaves none there."""
+        if access.stored is None:
+            return
+        starts = np.atleast_1d(access.positions)
+        for key in [key for key in self._objects if key[0] is access.region]:
+            if ((starts < key[1] + 8) & (key[1] < starts + access.size)).any():
+                self._retired.append(self._objects.pop(key))
+
+    def _end_wave(self) -> None:
+        for barrier in (*self._objects.values(), *self._retired):
+            if barrier.unseen:
+                _, lane, at = barrier.unseen
+                self.machine.trace.report(
+                    Finding(
+                        Verdict.RACE,
+                        "a block ends, giving up its shared memory, while a bulk copy may still be writing it",
+                        (self.machine.geometry.locate(at, lane, "async write"),),
+                        f"No thread waits for the phase of {barrier.name} that counts the copy.",
+                    )
+                )
+        self._objects, self._retired = {}, []
 
     def _pass(self, barrier: Mbarrier, group: Group, at: Location, acquires: bool) -> None:
         ordering, lanes = self.machine.ordering, group.lanes
         if barrier.phase > 1 and not ordering.all_know(lanes, np.array([barrier.agent]), np.array([barrier.phase - 1])):
             self._slips(lanes, at, f"this wait may see an earlier phase of {barrier.name} with the same parity")
         barrier.must_precede.append((lanes, ordering.now, at))
+        if barrier.unseen and barrier.unseen[0] <= barrier.phase:
+            barrier.unseen = None
         ordering.acquire(lanes, barrier.completed if acquires else {})
         self.machine.resume(group)
 

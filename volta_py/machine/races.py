@@ -31,6 +31,7 @@ class Kind:
     scope: str = ""  # Of an atomic, a poll or the store that ends one: "cta", or "gpu" for any wider scope.
     poll: bool = False
     collective: bool = False  # Made by a whole warp, so that no lane's own order covers it.
+    cached: bool = False  # A load through the read-only cache, which no barrier refreshes.
     proxy: bool = False  # Made through the async proxy.
     wait: str = ""  # For an asynchronous operation, what must observe its completion.
 
@@ -129,12 +130,14 @@ class Races:
         self.trace = trace
         self.strict = strict
         self.found = False
+        # Whether a lane, with its clock and time, has seen one item of a strong write. Set where there are signals.
+        self.observed: Callable[[Access, int, int, int, int], bool] | None = None
 
     def check(self, region: Region) -> None:
         log = region.log
         if not any(access.kind.write for access in log):
             return
-        coarse = min(access.size for access in log)
+        coarse = min(access.size & -access.size for access in log)
         contested = self._contested(log, coarse)
         if not len(contested):
             return
@@ -205,6 +208,8 @@ class Races:
         ordered = self.ordering.knows(
             table.lane[second], table.clock[second], times, table.agent[first], table.done[first]
         )
+        cached = table.by_access([access.kind.cached for access in table.log])[second]
+        ordered &= ~cached | (table.lane[first] == table.lane[second])
         return first[~ordered], second[~ordered]
 
     def _all_pairs(self, region: Region, table: _Table, cells: Array) -> Iterator[tuple[Array, Array]]:
@@ -268,7 +273,16 @@ class Races:
                 pairs = pairs[[not _failed(table, row) for row in a.tolist()]]
                 a, b = first[pairs], second[pairs]
             atomics = in_scope and early.write and late.write and bool(early.atomic or late.atomic)
-            if not len(pairs) or (atomics and _commutes(early, late)):
+            if atomics and _commutes(early, late):
+                continue
+            if early.write and early.scope and (observed := self.observed):
+                columns = (table.access[a], table.item[a], table.lane[b], table.clock[b], table.time[b])
+                rows = zip(*(column.tolist() for column in columns), strict=True)
+                pairs = pairs[
+                    [not observed(table.log[n], item, lane, clock, time) for n, item, lane, clock, time in rows]
+                ]
+                a, b = first[pairs], second[pairs]
+            if not len(pairs):
                 continue
             stores = bool(table.value[a[0]] >= 0 and table.value[b[0]] >= 0 and (atomics or not self.strict))
             sure = (table.guard[a] == 1) & (table.guard[b] == 1) & (not stores)
@@ -322,7 +336,9 @@ class Races:
             message = f"{element} is written by two threads in either order"
         else:
             message = f"{element} is read while {other} may still be writing it"
-        if early.scope and late.scope and apart and "cta" in (early.scope, late.scope):
+        if late.cached:
+            hint = "`ld.global.nc` (`__ldg`, or a `const __restrict__` pointer) may miss any write of the same launch."
+        elif early.scope and late.scope and apart and "cta" in (early.scope, late.scope):
             hint = "The scope `.cta` does not reach other blocks."
         elif apart:
             hint = "Nothing orders these blocks: use atomics, a fence with a flag, or a second launch."

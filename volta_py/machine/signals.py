@@ -6,7 +6,7 @@ sees the old value, and all the candidates for a ticket are there before it is d
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -39,7 +39,9 @@ class _Release:
 
 @dataclass
 class _History:
+    size: int = 1
     releases: list[_Release] = field(default_factory=list)  # The release sequences that the value continues.
+    reads: list[tuple[int, int, int, bool]] = field(default_factory=list)  # Lane, time, writes seen, and reach.
     writes: list[tuple[int, int, str]] = field(default_factory=list)  # Lane, time, and what it did if that commutes.
 
 
@@ -79,13 +81,14 @@ class Signals(Mechanism):
         self._history: dict[Cell, _History] = {}
         self._fences: dict[int, dict[bool, tuple[int, int]]] = {}  # By lane and reach: the clock and the time.
         self._observed: dict[int, list[_Release]] = {}  # By lane: what a later fence would acquire.
-        self._polled: dict[int, tuple[Cell, int, Access | None, int]] = {}
-        self._rejected: dict[tuple[int, Cell], set[int]] = {}  # The versions on which a lane's polls have failed.
+        self._polled: dict[int, tuple[Cell, int, Access | None, int, Hashable]] = {}
+        self._rejected: dict[Hashable, set[int]] = {}  # The versions on which a test of a cell has failed.
         self._sleeping: list[tuple[Group, Instruction | None]] = []
         self._writers: list[tuple[Group, Callable[[Group], None]]] = []
         self._requests: list[_Request] = []
         self._rounds = 0
         machine.observers.append(self._overwritten)
+        machine.races.observed = self._observed_before
 
     def fence(self, group: Group, wide: bool, releases: bool, acquires: bool) -> None:
         ordering, stride = self.machine.ordering, self.machine.geometry.stride
@@ -118,8 +121,11 @@ class Signals(Mechanism):
         history.writes.append((lane, ordering.now, family))
         ordering.tick()
 
-    def poll(self, port: Port, group: Group, places: list[Place], acquires: bool) -> None:
-        """Log the load of a polling loop, and give each lane what the value it read carries."""
+    def poll(self, port: Port, group: Group, places: list[Place], inputs: list[Value], acquires: bool) -> None:
+        """Log the load of a polling loop, and give each lane what the value that it read carries.
+
+        `inputs` are the registers that the loop reads. Lanes that agree on them make the same test.
+        """
         ordering = self.machine.ordering
         for place in places:
             access = port.log(group, place)
@@ -127,7 +133,11 @@ class Signals(Mechanism):
                 access.failed = np.zeros(len(access.lanes), bool)
             for item, (index, cell) in enumerate(cells(group, [place])):
                 lane, history = group.lanes.item(index), self._history.setdefault(cell, _History())
-                self._polled[lane] = cell, len(history.writes), access, item
+                test = port.kind, cell, *(self.machine.domain.refs(take(value, index)) for value in inputs)
+                self._polled[lane], history.size = (
+                    (cell, len(history.writes), access, item, test),
+                    max(port.size, history.size),
+                )
                 if history.writes:
                     agents, times = np.array([write[:2] for write in history.writes]).T
                     observer = np.full(len(agents), lane)
@@ -135,15 +145,20 @@ class Signals(Mechanism):
                     unordered = set(np.flatnonzero(~known).tolist())
                     families = {history.writes[version][2] for version in unordered}
                     alike = len(unordered) < 2 or (len(families) == 1 and "" not in families)
-                    if not alike or not unordered <= self._rejected.get((lane, cell), set()):
+                    earlier = set(range(len(history.writes) - len(unordered), len(history.writes)))
+                    alike &= (
+                        unordered == earlier
+                        or len({write[2] for write in history.writes[min(unordered, default=0) :]}) == 1
+                    )
+                    if not alike or not earlier <= self._rejected.get(test, set()):
                         self._undecided(port, lane, "which write ends this poll depends on the schedule")
                     self._read(lane, history, port.kind.scope == "gpu", acquires)
 
     def sleep(self, group: Group, load: Instruction | None) -> None:
         for lane in group.lanes.tolist() if load else ():
             if lane in self._polled:
-                cell, version, access, item = self._polled[lane]
-                self._rejected.setdefault((lane, cell), set()).add(version)
+                _, version, access, item, test = self._polled[lane]
+                self._rejected.setdefault(test, set()).add(version)
                 if access and access.failed is not None:
                     access.failed[item] = True
         self._sleeping.append((group, load))
@@ -180,25 +195,50 @@ class Signals(Mechanism):
             else:
                 yield Stuck(group, group.block.location, "nothing in this loop can end it")
 
+    def watches(self, cell: Cell) -> bool:
+        return cell in self._history
+
+    def _observed_before(self, write: Access, item: int, lane: int, clock: int, time: int) -> bool:
+        """Whether a lane comes after some poll or ticket that saw a strong write. That orders its cell alone."""
+        writer, stride = write.lanes.item(item), self.machine.geometry.stride
+        history = self._history.get((write.region, take(write.positions, item)), _History())
+        place = next((n for n, own in enumerate(history.writes) if own[0] == writer and own[1] >= write.time), None)
+        reads = [
+            read[:2]
+            for read in history.reads
+            if place is not None and read[2] > place
+            if read[0] // stride == writer // stride or (read[3] and write.kind.scope == "gpu")
+        ]
+        if not reads:
+            return False
+        readers, times = np.array(reads).T
+        return bool(
+            self.machine.ordering.knows(spread(lane, len(reads)), spread(clock, len(reads)), time, readers, times).any()
+        )
+
     def _has_news(self, lane: int) -> bool:
         if lane not in self._polled:
             return False
-        cell, version, _, _ = self._polled[lane]
+        cell, version, *_ = self._polled[lane]
         return len(self._history[cell].writes) > version
 
     def _overwritten(self, access: Access) -> None:
-        """A plain store ends the release sequences of its cells, and is news to whoever polls them."""
-        if access.kind.scope or not any(cell[0] is access.region for cell in self._history):
+        """A plain store, or a strong one that only overlaps, ends the release sequences of a cell and is news to its pollers."""
+        if not any(cell[0] is access.region for cell in self._history):
             return
         starts = spread(access.positions, len(access.lanes))
         for (own, position), history in self._history.items():
-            hits = np.flatnonzero((starts < position + 4) & (position < starts + access.size) & (own is access.region))
+            hits = np.flatnonzero(
+                (starts < position + history.size) & (position < starts + access.size) & (own is access.region)
+            )
+            hits = hits[starts[hits] != position] if access.kind.scope else hits
             if len(hits):
                 history.releases = []
                 history.writes.append((access.lanes.item(hits[0]), access.time, ""))
 
     def _read(self, lane: int, history: _History, wide: bool, acquires: bool) -> None:
         block = lane // self.machine.geometry.stride
+        history.reads.append((lane, self.machine.ordering.now, len(history.writes), wide))
         seen = [release for release in history.releases if release.block == block or (release.wide and wide)]
         if acquires and seen:
             self.machine.ordering.acquire(np.array([lane]), joined(*(release.known for release in seen)))
@@ -247,7 +287,7 @@ class Signals(Mechanism):
             kind = replace(update.port.kind, atomic=f"ticket {self._rounds}")
             Port(machine, kind, "", port.format).log(request.group.over(np.array([lane])), Place(region, position))
             if len(olds) == len(queue) and (counting or len(queue) == 1):
-                self._read(lane, self._history.get(cell, _History()), kind.scope == "gpu", update.acquires)
+                self._read(lane, self._history.setdefault(cell, _History()), kind.scope == "gpu", update.acquires)
             family = f"{port.kind.atomic} {own}" if counting else ""
             self.wrote(lane, cell, kind.scope == "gpu", update.releases, family, continues=True)
         region.write(position, port.size, value)

@@ -13,7 +13,7 @@ from volta_py.machine.geometry import WARP
 from volta_py.machine.group import Group
 from volta_py.machine.mechanism import Mechanism, Stuck
 from volta_py.machine.values import Value, take
-from volta_py.results import Location
+from volta_py.results import Finding, Location, Verdict
 from volta_py.terms.refs import Array, Lanes, spread
 
 if TYPE_CHECKING:
@@ -55,8 +55,13 @@ class Warps(Mechanism):
         if not (type(mask) is int and mask == FULL_MASK and machine.covers(group, WARP)):
             mask = spread(mask, len(lanes))
             absent = mask >> lanes % WARP & 1 == 0
-            if absent.any() and group.guard is None:
-                raise machine.undefined(lanes[absent], meeting.location, "a lane is not in its own member mask")
+            if absent.any():
+                where = [machine.geometry.locate(meeting.location, lane) for lane in lanes[absent]]
+                machine.forbid(
+                    take(machine.predicate(group), np.flatnonzero(absent)),
+                    len(where),
+                    lambda index: Finding(Verdict.UNDEFINED, "a lane is not in its own member mask", (where[index],)),
+                )
             if not self._complete(lanes, mask).all():
                 self._waiting.setdefault(meeting.key, []).append(_Waiting(meeting, group, mask, inputs))
                 return True

@@ -142,7 +142,9 @@ class Comparison:
         first = failures[0]
         nodes = first.ref[1].finite, first.opt[1].finite
         kinds = {self.graph.kinds[node] for node in self.graph.cone(nodes)}
-        if not kinds.isdisjoint((Kind.BITS, Kind.FLOAT)):
+        if kinds.isdisjoint((Kind.BITS, Kind.FLOAT, Kind.LITERAL, Kind.CALL)):
+            hint = "The solver gave up. Try smaller sizes, or bound the inputs with `min` and `max`."
+        elif not kinds.isdisjoint((Kind.BITS, Kind.FLOAT)):
             hint = "It is computed from the bits of a float, perhaps in a library function that is not recognised. "
             hint += "Call the same function on both sides."
         else:

@@ -50,7 +50,7 @@ def examine(judge: Judge, name: str, trace: Trace, outputs: Mapping[str, Output]
                 trace.report(limit.finding)
                 side.complete = False
         _discharge(judge, duties, trace, side)
-        functions = (f"the library's `{own}` is read as the function that it approximates" for own in lifter.functions)
+        functions = (f"the library's {own} is read as the function that it approximates" for own in lifter.functions)
         judge.assumptions.update(dict.fromkeys(functions))
     for site in trace.known.disputed:
         message = "IEEE arithmetic and real arithmetic give different integers, or take different branches, here"

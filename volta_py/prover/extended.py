@@ -151,6 +151,9 @@ class Extended:
     def compare(self, mode: str, a: Value, b: Value) -> Value:
         graph, x, y = self.graph, wild(a), wild(b)
         unordered, relation = graph.any(x.nan, y.nan), mode[:2]
+        exceptional = mode in ("num", "nan") or x == y or TRUE in (*x[1:4], *y[1:4])
+        if exceptional and not graph.partial.isdisjoint((x.finite, y.finite)):
+            self.assumptions[NON_ZERO] = None
         if relation in ("gt", "le"):
             x, y = y, x
         ordinary = graph.negation(graph.any(self.special(x), self.special(y)))
@@ -190,10 +193,17 @@ class Extended:
 
     def copysign(self, sign: Value, a: Value) -> Value:
         size = self.absolute(a)
+        self._reads_sign(wild(sign).finite)
         return self.select(self.compare("lt", sign, ZERO), self.negate(size), size)
 
     def to_bits(self, a: Value, fmt: Format) -> Value:
         graph, select, x = self.graph, self.selects.select, wild(a)
+        exact = graph.data[x.finite][0] if graph.kinds[x.finite] is Kind.LITERAL else graph.value(x.finite)
+        if exact and isinstance(a, int) and fmt.lowest <= exact <= fmt.highest and fmt.nearest(float(exact)) == exact:
+            return graph.const(fmt.encode(float(exact)))
+        if a == ZERO:
+            return ZERO
+        self._reads_sign(x.finite)
         size = graph.node(Kind.BITS, (graph.absolute(x.finite),), fmt)
         word = self.words.join(((size, fmt.bits - 1), (select(graph.less(x.finite, ZERO), ONE, ZERO), 1)))
         for condition, value in ((x.nan, math.nan), (x.up, math.inf), (x.down, -math.inf)):
@@ -243,6 +253,11 @@ class Extended:
                 self.assumptions[IN_RANGE] = None
                 return other
         return result
+
+    def _reads_sign(self, node: Node) -> None:
+        """A computed zero may be negative on the hardware, so no witness may turn on one."""
+        if self.graph.kinds[node] not in (Kind.INPUT, Kind.CONST):
+            self.graph.faithful[node] = lambda value: value != 0
 
     def _signs(self, x: Wild) -> tuple[Node, Node]:
         graph = self.graph

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum, auto
 from itertools import chain
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from volta_py.formats import Format
+from volta_py.formats import F32, F64, Format
 from volta_py.prover import intervals
 from volta_py.prover.intervals import Interval, Rational
 from volta_py.terms.inputs import Inputs
@@ -68,6 +68,7 @@ class Graph:
         self.data: list[Any] = []
         self.partial: set[Node] = set()  # Those with a quotient or a logarithm below them.
         self.thresholds: set[Node] = set()  # The constants that something is compared with.
+        self.faithful: dict[Node, Callable[[Any], Any]] = {}  # The values at which a node is modelled truly.
         self._index: dict[tuple[Kind, tuple[Node, ...], Any], Node] = {}
         self._ranges: dict[Node, Interval] = {}
         for value in (0, 1, -1):
@@ -96,7 +97,8 @@ class Graph:
         exact = mpq(value)
         if exact.denominator == 1 or abs(exact.numerator).bit_length() <= (fmt.fraction_bits + 1) // 2:
             return self.const(exact)
-        return self.node(Kind.LITERAL, (), (exact, fmt))
+        # A double that is exactly a float was most likely written as one.
+        return self.node(Kind.LITERAL, (), (exact, F32 if fmt is F64 and F32.nearest(value) == value else fmt))
 
     def value(self, node: Node) -> Rational | None:
         return self.data[node] if self.kinds[node] is Kind.CONST else None

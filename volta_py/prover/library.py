@@ -21,6 +21,18 @@ FOLDED_POWER = "folded power"  # Of a constant base, whose logarithm the compile
 ONE_64, INFINITY_64, SIGN = 0x3FF << 52, 0x7FF << 52, 1 << 31
 
 
+HALF_ULP = 0x33800000  # `hexp2` scales its result by 1 + 2^-24.
+# `hexp`, `hlog` and their kind add an ulp or so to the result for single arguments: each argument, and what is added.
+HALF_CORRECTIONS = frozenset(
+    (
+        *((0x160D, 0x9C00), (0x1F79, 0x9400), (0x25CF, 0x9400), (0x2B7C, 0x1000), (0x32B3, 0x0800), (0x338F, 0x1000)),
+        *((0x33F8, 0x9000), (0x34DE, 0x9800), (0x3BFE, 0x8010), (0x3C0B, 0x8080), (0x57E1, 0x9800), (0x5CB0, 0x9000)),
+        *((0x6051, 0x1C00), (0x719D, 0x9C00), (0x9766, 0x9000), (0x9972, 0x1000), (0xA2E2, 0x8080), (0xA5C4, 0x1000)),
+        *((0xBF0A, 0x8100), (0xBF46, 0x9400), (0xC13B, 0x0400), (0xC1EF, 0x0200)),
+    )
+)
+
+
 @dataclass(frozen=True)
 class Body:
     """`root` computes `function(*arguments)`. It can only occur where the literal `mark` does."""

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from volta_py.formats import BF16, BY_TAG, F32, PRED, U32, U64, UNSIGNED, Format
+from volta_py.formats import BF16, BY_TAG, F16, F32, PRED, U32, U64, UNSIGNED, Format
 from volta_py.limits import Deadline, Undecided, Unsupported
 from volta_py.prover import library
-from volta_py.prover.extended import NON_ZERO, Extended, Value
+from volta_py.prover.extended import NON_ZERO, Extended, Value, wild
 from volta_py.prover.graph import FALSE, MINUS_ONE, ONE, TRUE, ZERO, Kind, Node, variables_of
 from volta_py.prover.library import FOLDED_POWER, Body, bodies
 from volta_py.prover.patterns import Matcher, Term
@@ -139,11 +139,17 @@ class Lifter:
         x, y, z = key(a, source), key(b, source), key(c, source)
         if self._sums.long[ref & r.INDEX]:
             return self._plan_sum(self._sums.flatten(ref & r.INDEX))
-        if op in _ARITHMETIC and not (self._bodies and _INTEGER_AS_F32 in (x & _INTEGER_MASK, y & _INTEGER_MASK)):
+        if (
+            op in _ARITHMETIC
+            and not (op is Op.FMA and (source is F16 or b == library.HALF_ULP))
+            and not (self._bodies and _INTEGER_AS_F32 in (x & _INTEGER_MASK, y & _INTEGER_MASK))
+        ):
             arrange = _ARITHMETIC[op]
             return [x, y, z], lambda *values: extended.sum(arrange(*values))
-        if op is Op.ICOMPARE and self._has_tickets and len(choices := self.trace.known.choices(ref) or ()) == 1:
-            return [key(min(choices), PRED)], _same
+        if op is Op.ICOMPARE and self._has_tickets and (outcome := self.trace.known.ticket_test(ref)) is not None:
+            return [key(outcome, PRED)], _same
+        if op is Op.FMA and (corrected := self._uncorrected(site, a, b, c)) is not None:
+            return [key(corrected, source)], _same
         if op in (Op.COMPARE, Op.TO_INT, Op.INTEGRAL) and (closed := self.trace.known.closed(ref)):
             return [key(self.store.constant(closed.bits), r.format_of(ref))], _same
         if op is Op.COMPARE and (found := self._recognise(ref, PRED, Op.COMPARE)):
@@ -170,7 +176,7 @@ class Lifter:
             case Op.COMPARE:
                 return [x, y], lambda p, q: extended.compare(site.mode, p, q)
             case Op.TO_INT:
-                return [x], lambda p: extended.to_integer(site.mode, p, source, site.result)
+                return [x], lambda p: self._to_integer(site, p)
             case Op.FROM_INT:
                 return [x], lambda p: self.number(p, source)
             case Op.GATHER:
@@ -180,6 +186,24 @@ class Lifter:
             case Op.TICKET | Op.FRAGMENT | Op.UNMODELLED:
                 raise refusal(site)
         return [x, y], lambda p, q: extended.plain(lambda s, t: words.apply(op, source, site.mode, s, t), p, q)
+
+    def _uncorrected(self, site: Site, a: int, b: int, c: int) -> int | None:
+        """The value before a last correction of under one ulp that cuda_fp16.h makes to an approximate function."""
+        rows = {ref: self.store.row(ref) for ref in (a, c) if ref & (r.KIND | r.SLICE) == r.ROW}
+        found = a == c and a in rows and b == library.HALF_ULP and rows[a][0].mode == "ex2"
+        if site.source is F16 and a in rows and rows[a][0].op is Op.SELECT and rows[a][2:] == (F16.encode(1.0), 0):
+            test, _, special, _ = self.store.row(rows[a][1]) if rows[a][1] & r.KIND == r.ROW else rows[a]
+            found = test.op is Op.COMPARE and test.mode == "eq" and (special, b) in library.HALF_CORRECTIONS
+        if found:
+            self.functions["half-precision function"] = None
+        return c if found else None
+
+    def _to_integer(self, site: Site, value: Value) -> Value:
+        if self.trace.angle_limit and site.mode == "rni":
+            # This may count quarter turns in a function that is not recognised, whose large-angle code was skipped.
+            limit = self.trace.angle_limit * 2 / math.pi
+            self.graph.faithful[wild(value).finite] = lambda turns: abs(turns) < limit
+        return self.extended.to_integer(site.mode, value, site.source, site.result)
 
     def _plan_sum(self, flat: Flat) -> Plan:
         """The last multiplication of `expf` may have been fused into the sum."""
@@ -250,7 +274,7 @@ class Lifter:
             if base is None:
                 return None
             arguments, function = [(base, False), arguments[2]], "pow"
-        self.functions[body.name] = None
+        self.functions[f"`{body.name}`"] = None
 
         def build(*values: Value) -> Value:
             signed = [

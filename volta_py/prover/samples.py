@@ -87,14 +87,28 @@ class Samples:
             return np.asarray((words - low) % (high - low + 1) + low)
 
         if not owner.format.is_float:
-            small = [among(-2, -1, 0, 1, 2), among(0, 1), normal(8), filled(0, 1, -1), near_constant]
+            small = [
+                among(-2, -1, 0, 1, 2),
+                among(0, 1),
+                filled(*constants),
+                normal(8),
+                filled(0, 1, -1),
+                near_constant,
+            ]
             return [spanning, *small, filled(low), filled(high), among(low, high), byte_patterns]
         if extreme:
             scales = (30, 1e3, 1e5, 1e7, 1e12, 1e-5, 1e-8, 1e-20)
             shifted: list[Family] = [
                 lambda n: random.choice([-1, 1]) * 10.0 ** random.integers(2, 9) + random.normal(size=n)
             ]
-            return [*map(normal, scales), *[near_constant] * 6, *shifted * 2, among(low, high), filled(low, high)]
+            return [
+                *map(normal, scales),
+                *[near_constant] * 5,
+                filled(*constants),
+                *shifted * 2,
+                among(low, high),
+                filled(low, high),
+            ]
         bounded = [spanning] if high - low < 1e6 and high < owner.format.highest else []
         return [
             *bounded,

@@ -16,6 +16,7 @@ from volta_py.prover.polynomials import Poly
 from volta_py.terms.walk import postorder
 
 MAX_ATOMS = 4000
+_ON_WORDS = {"input", "name", "max", "select", "positive", "zero", "not", "and", "field", "bitwise", "pow2"}
 Expr = Any
 Model = dict[int, Fraction]
 
@@ -38,7 +39,8 @@ class Solver:
         seconds = min(seconds, atoms.deadline.remaining())
         if len(below) > MAX_ATOMS or sum(len(poly) for poly, _ in claims) > MAX_ATOMS or seconds <= 0:
             return True
-        problem = _Problem(atoms, self.context)
+        width = _width(atoms, below, [poly for poly, _ in claims])
+        problem = _Words(atoms, self.context, width) if width else _Problem(atoms, self.context)
         for number in below:
             problem.define(number)
         solver = z3.Solver(ctx=self.context)
@@ -62,6 +64,8 @@ class Solver:
 
 
 def _fraction(value: Expr) -> Fraction:
+    if z3.is_bv_value(value):
+        return Fraction(value.as_signed_long())
     value = value.approx(20) if z3.is_algebraic_value(value) else value
     return Fraction(value.as_string()) if z3.is_int_value(value) or z3.is_rational_value(value) else Fraction(0)
 
@@ -91,10 +95,12 @@ class _Problem:
         atom = self.atoms[number]
         if self.atoms.is_leaf(number) or atom.kind in ("log2e", "undefined"):
             self.atoms.atom_bounds(number)
-            sort = z3.Int if atom.integral else z3.Real
-            self.exprs[number] = self._bounded(sort(f"v{len(self.exprs)}", self.context), atom)
+            self.exprs[number] = self._bounded(self._variable(f"v{len(self.exprs)}", atom), atom)
         else:
             self.exprs[number] = self._meaning(atom, [self.poly(arg) for arg in atom.operands()])
+
+    def _variable(self, name: str, atom: Atom) -> Expr:
+        return (z3.Int if atom.integral else z3.Real)(name, self.context)
 
     def _meaning(self, atom: Atom, args: list[Expr]) -> Expr:
         one, zero = self.number(1), self.number(0)
@@ -130,7 +136,11 @@ class _Problem:
                 a, b = (z3.Int2BV(_whole(arg), width) for arg in args)
                 return z3.BV2Int({"and": a & b, "or": a | b, "xor": a ^ b}[name])
             case "pow2":
-                return functools.reduce(lambda rest, n: z3.If(args[0] == n, self.number(1 << n), rest), range(65), one)
+                return functools.reduce(
+                    lambda rest, n: z3.If(args[0] == n, self.number(1 << n), rest),
+                    range(int((atom.bounds or (0, 1 << 64))[1]).bit_length()),
+                    one,
+                )
             case "exp":
                 return self._exp(args[0])
         value = self._bounded(self._apply((atom.kind, atom.data), args, atom.integral), atom)
@@ -172,6 +182,49 @@ class _Problem:
         self.facts += [value <= self.number(Fraction(high))] if math.isfinite(high) else []
         self.facts += [value > 0] if atom.positive else []
         return value
+
+
+class _Words(_Problem):
+    """The same over signed bit-vectors, wide enough that nothing wraps. Z3's integers do badly on bitwise logic."""
+
+    def __init__(self, atoms: Atoms, context: Any, width: int) -> None:
+        super().__init__(atoms, context)
+        self.width = width
+
+    def number(self, value: Rational) -> Expr:
+        return z3.BitVecVal(int(value), self.width, self.context)
+
+    def _variable(self, name: str, atom: Atom) -> Expr:
+        return z3.BitVec(name, self.width, self.context)
+
+    def _meaning(self, atom: Atom, args: list[Expr]) -> Expr:
+        if atom.kind == "field":
+            low, width, signed = atom.data
+            return (z3.SignExt if signed else z3.ZeroExt)(self.width - width, z3.Extract(low + width - 1, low, args[0]))
+        if atom.kind == "bitwise":
+            return {"and": args[0] & args[1], "or": args[0] | args[1], "xor": args[0] ^ args[1]}[atom.data[0]]
+        return super()._meaning(atom, args)
+
+
+def _width(atoms: Atoms, below: list[int], polys: list[Poly]) -> int:
+    """The bits that hold every value in a problem about bitwise logic on integers alone; 0 for any other problem."""
+    kinds = {atoms[number].kind for number in below}
+    if not kinds <= _ON_WORDS or not ("bitwise" in kinds or sum(atoms[n].kind == "field" for n in below) > 4):
+        return 0
+    polys = (
+        polys
+        + [p.variable(n) for n in below]
+        + [own for n in below if not atoms.is_leaf(n) for own in atoms[n].operands()]
+    )
+    if not all(
+        c.denominator == 1 and atoms.is_integral(m) and sum(n for _, n in atoms.factors(m)) <= 4
+        for own in polys
+        for m, c in own.items()
+    ):
+        return 0
+    fields = (1 << sum(atoms[n].data[:2]) for n in below if atoms[n].kind == "field")
+    largest = max(*(abs(end) for own in polys for end in atoms.bounds(own)), *fields, 1)
+    return int(largest).bit_length() + 2 if largest < 1 << 160 else 0
 
 
 def _real(value: Expr) -> Expr:

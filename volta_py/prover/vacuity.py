@@ -10,7 +10,7 @@ from volta_py.prover.samples import Samples
 from volta_py.prover.simulate import Simulator
 from volta_py.prover.witness import Claim
 
-_BATCHES = ((8, False), (64, False), (64, True))
+_BATCHES = ((8, False), *((64, False), (64, True)) * 4)
 
 
 def never_defined(graph: Graph, claims: list[Claim], assumed: set[Node], deadline: Deadline) -> Node | None:

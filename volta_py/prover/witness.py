@@ -70,6 +70,11 @@ class Search:
         self.samples = Samples(graph, self.simulator.cone, self.simulator.variables)
         self.size = int(np.clip(_WORK // self.simulator.work, 8, 96))
         self._nudges = _nudges(graph, self.simulator.cone) if blur else []
+        # Two approximations of one function differ by a few ulps.
+        formats = [graph.data[node][1] for node in self.simulator.cone if graph.kinds[node] is Kind.LITERAL]
+        self._tolerance = (
+            8 * 0.5 ** max(fmt.fraction_bits for fmt in formats) if blur and len(formats) >= _POLYNOMIAL else 0
+        )
 
     def find(self, rounds: int, size: int = 96) -> Witness | None:
         for extreme in (False, True):
@@ -101,6 +106,8 @@ class Search:
                 values = self.simulator.run(own)
                 a, b, guard = (values[node] for node in self.claim.nodes)
                 gaps.append(np.where((guard == 0) | (a == b), 0, (a - b) / np.maximum(abs(a), abs(b))) * guard)
+                for node in self.graph.faithful.keys() & values.keys():
+                    gaps[-1] = gaps[-1] * self.graph.faithful[node](values[node])
             fine, coarse = gaps
             stable = ~(abs(fine - coarse) > abs(fine) / 4) | (batch != batch.astype(float)).any(axis=0)
             return np.asarray(np.where(np.isnan(fine) | (stable & (abs(fine) > _NOISE)), abs(fine), 0), float)
@@ -130,9 +137,10 @@ class Search:
 
         difference, values = gap({})
         defined = all(values[own.finite] is not None or any(values[node] for node in own[1:4]) for own in self.shown)
-        if not exact.sign(difference) or not defined:
+        limited = [(test, values[node]) for node, test in self.graph.faithful.items() if values.get(node) is not None]
+        if not exact.sign(difference) or not defined or not all(test(exact.to_float(x)) for test, x in limited):
             return None
-        blur = exact.ball(0)
+        blur = abs(exact.ball(values[self.claim.a])) * self._tolerance
         for scales in self._nudges:
             moved = exact.difference(gap(scales)[0], difference)
             if moved is None:

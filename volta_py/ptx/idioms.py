@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from volta_py.ptx.flow import region_until_join
 from volta_py.ptx.program import Block, Instruction, Program
-from volta_py.ptx.syntax import Number, Operand, Register, Symbol, Vector
+from volta_py.ptx.syntax import Name, Number, Operand, Register, Symbol, Vector
 
 _PURE = frozenset(
     (
@@ -58,7 +58,7 @@ def polling_loops(program: Program) -> dict[Block, Instruction | None]:
         if len(effects) > 1 or not all(map(is_strong_load, effects)) or any(b.loops != header.loops for b in blocks):
             continue
         varying = {key for i in instructions for key in i.writes if key in header.live}
-        varying.update(key for i in instructions if _reads_clock(i) for key in i.writes)
+        varying.update(key for i in instructions if _reads_special(i) for key in i.writes)
         for _ in instructions:
             varying.update(key for i in instructions if not varying.isdisjoint(i.reads) for key in i.writes)
         matters = {block.condition.key for block in blocks if block.condition}
@@ -69,8 +69,18 @@ def polling_loops(program: Program) -> dict[Block, Instruction | None]:
     return found
 
 
-def _reads_clock(instruction: Instruction) -> bool:
-    return any(getattr(operand, "text", "").startswith(("%clock", "%globaltimer")) for operand in instruction.operands)
+def loop_inputs(program: Program, block: Block) -> list[int]:
+    """The registers that the innermost loop around a block reads but does not write."""
+    blocks = [own for own in program.blocks if block.loops[-1] in own.loops]
+    instructions = [instruction for own in blocks for instruction in own.instructions]
+    read = {key for i in instructions for key in i.reads} | {own.condition.key for own in blocks if own.condition}
+    return sorted(read - {key for i in instructions for key in i.writes})
+
+
+def _reads_special(instruction: Instruction) -> bool:
+    return any(
+        isinstance(operand, Name) and not operand.text.startswith(("%n", "_")) for operand in instruction.operands
+    )
 
 
 def only_retries(block: Block) -> bool:

@@ -74,7 +74,12 @@ class _Linker:
                 names[item.name + "<>" * (item.registers is not None)] = _Bank(item)
             else:
                 # Each inlined call has a frame of its own, but all share the function's shared variables.
-                names[item.name] = replace(item) if item.space in ("local", "param") else item
+                own = names[item.name] = replace(item) if item.space in ("local", "param") else item
+                if item.space == "local" and len(self.stack) > 1:
+                    self.variables[own] = None
+                    self.block.instructions.append(
+                        Instruction("call", ("frame",), (s.Symbol(own),), self.block.location)
+                    )
 
     def own_line(self, line: s.SourceLine) -> tuple[int, int, int]:
         """The source line to report: code inlined from another file is shown where it was called."""

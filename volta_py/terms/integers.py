@@ -46,7 +46,8 @@ def _unbounded(value: Lanes) -> Lanes:
 def _quotient(a: Lanes, b: Lanes) -> Lanes:
     if some(b == 0):
         raise ZeroDivisionError
-    floor = a // b
+    with np.errstate(over="ignore"):  # The lowest integer over -1 wraps.
+        floor = a // b
     return floor + ((floor < 0) & (floor * b != a))
 
 

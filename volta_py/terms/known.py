@@ -52,6 +52,17 @@ class Known:
             memo[term] = self._enumerate(term)
         return memo[ref]
 
+    def ticket_test(self, ref: int) -> int | None:
+        """The outcome of an integer comparison that is the same for every ticket, and reads nothing unwritten."""
+        choices = self.choices(ref)
+        if choices is None or len(choices) != 1:
+            return None
+        return (
+            None
+            if any(own & r.KIND == r.UNWRITTEN for own in postorder([ref], self._choice_operands))
+            else min(choices)
+        )
+
     def shape(self, ref: int) -> int:
         """A number that two terms share only if they are the same operations on the same inputs."""
         memo = self._shapes

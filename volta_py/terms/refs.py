@@ -82,4 +82,4 @@ def mend(low: Lanes, high: Lanes, size: int) -> Lanes:
     whole = (start == 0) & (_SIZES[low >> TAG_SHIFT & 15] == 2 * size)
     mended = where(adjacent, where(whole, low & ~SLICE, low + (size << SIZE_SHIFT)), -1)
     mended = where((low & KIND == UNWRITTEN) & (high & KIND == UNWRITTEN), low, mended)
-    return where((low < LIMIT) & (high < LIMIT >> 8 * size), low | high << 8 * size, mended)
+    return where((low < LIMIT) & (high < LIMIT >> 8 * size), low | high % (LIMIT >> 8 * size) << 8 * size, mended)

@@ -72,6 +72,7 @@ class Trace:
     assumptions: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
     immediates: set[int] = field(default_factory=set)  # The bits of the literals in the instructions that ran.
+    angle_limit: float = 0  # If set, angles were taken to be below this.
     complete: bool = True  # Whether every thread ran to its end.
     _findings: dict[object, Finding] = field(default_factory=dict)
 
