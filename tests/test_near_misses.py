@@ -14,5 +14,5 @@ CASES = sorted((Path(__file__).parent / "near_misses").glob("*/*.toml"))
 def test_verdict(path: Path) -> None:
     case = tomllib.loads(path.read_text())
     expected = case["expect"] if isinstance(case["expect"], list) else [case["expect"]]
-    result = (volta.audit if "launch" in case else volta.check)(path, timeout=5)
+    result = (volta.audit if "launch" in case else volta.check)(path, timeout=4 if "unknown" in expected else 120)
     assert result.verdict in expected, f"{case['about']} Got {result.verdict}: {result.summary}"

@@ -67,6 +67,8 @@ def analyse(case: Case, compares: bool, options: Options, modules: Modules, infe
     except (MemoryError, RecursionError):
         hint = "Use smaller sizes, or check fewer blocks with `blocks` in the case file."
         judge.findings.append(Finding(Verdict.UNKNOWN, "memory ran out, or the terms nest too deeply", hint=hint))
+    finally:
+        judge.worker.close()
     launches = [launch for own in bound.values() for launch in own]
     total = sum(math.prod(launch.grid) for launch in launches)
     scope = Scope(sum(len(launch.blocks or ()) or math.prod(launch.grid) for launch in launches), total, elements)

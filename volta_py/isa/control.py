@@ -28,20 +28,19 @@ def trap(ins: Decoded) -> Step:
 
 @instruction("call.frame")
 def frame(ins: Decoded) -> Step:
-    """Put in by the linker: each call finds its local variables unwritten, whatever the last one left."""
-    (symbol,) = ins.operands(1)
-    if not isinstance(symbol, Symbol):
-        raise ins.malformed()
-    machine, region = ins.machine, ins.machine.memory.variables[symbol.variable]
+    """Put in by the linker: each call finds its registers and local variables unwritten, whatever the last left."""
+    machine, (target,) = ins.machine, ins.operands(1)
+    if not isinstance(target, Symbol):
+        blank = Sym(ins.domain.store.unwritten("a register"))
+        stale = dict.fromkeys(ins.block.live_out.intersection(ins.instruction.writes), blank)
+        return lambda group: group.regs.update(stale)
+    region = machine.memory.variables[target.variable]
 
     def step(group: Group) -> None:
         if region.written and ins.block.loops:
             copies = (group.lanes - machine.first_lane) * region.stride
-            region.write(
-                (copies[:, None] + np.arange(0, region.stride, region.granule)).ravel(),
-                region.granule,
-                Sym(region.blank),
-            )
+            cells = (copies[:, None] + np.arange(0, region.stride, region.granule)).ravel()
+            region.write(cells, region.granule, Sym(region.blank))
 
     return step
 

@@ -199,7 +199,7 @@ class Signals(Mechanism):
         return cell in self._history
 
     def _observed_before(self, write: Access, item: int, lane: int, clock: int, time: int) -> bool:
-        """Whether a lane comes after some poll or ticket that saw a strong write. That orders its cell alone."""
+        """Whether a lane comes after a poll or ticket that saw a strong write, which orders that cell alone."""
         writer, stride = write.lanes.item(item), self.machine.geometry.stride
         history = self._history.get((write.region, take(write.positions, item)), _History())
         place = next((n for n, own in enumerate(history.writes) if own[0] == writer and own[1] >= write.time), None)
@@ -223,7 +223,7 @@ class Signals(Mechanism):
         return len(self._history[cell].writes) > version
 
     def _overwritten(self, access: Access) -> None:
-        """A plain store, or a strong one that only overlaps, ends the release sequences of a cell and is news to its pollers."""
+        """A plain or merely overlapping store ends the release sequences of a cell, and is news to its pollers."""
         if not any(cell[0] is access.region for cell in self._history):
             return
         starts = spread(access.positions, len(access.lanes))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from volta_py.formats import PRED, UNSIGNED, Format
+from volta_py.formats import BF16, F32, PRED, UNSIGNED, Format
 from volta_py.results import Location
 from volta_py.terms import refs as r
 from volta_py.terms.integers import folder, wrap
@@ -197,7 +197,8 @@ class Domain:
 
     def real(self, site: Site) -> Callable[..., Value]:
         """An operation that is always recorded: on floats, or between floats and integers."""
-        index, refs, bits = self.store.site(site), self.refs, site.source.bits
+        index, bits = self.store.site(site), site.source.bits
+        refs: Callable[[Value, int], Lanes] = self._single if site.source is F32 else self.refs
         emit, emit_once = self.store.emit, self.store.emit_once
 
         def apply(a: Value, b: Value = 0, c: Value = 0) -> Value:
@@ -261,6 +262,17 @@ class Domain:
             return extend
         zeros = [0] * (bits // source.bits - 1)
         return lambda value: value if type(value) in CONCRETE else self.join([value, *zeros], source.bits)
+
+    def _single(self, value: Value, bits: int) -> Lanes:
+        """The refs of an f32 operand. A bf16 above sixteen zeros is how that format is widened."""
+        if (
+            type(value) is Pack
+            and value.bits == 16
+            and _is_zero(value.parts[0])
+            and type(high := value.parts[1]) is Sym
+        ) and every(high.refs >> r.TAG_SHIFT == r.make(r.INPUT, BF16) >> r.TAG_SHIFT):
+            return high.refs + ((F32.tag - BF16.tag) << r.TAG_SHIFT)
+        return self.refs(value, bits)
 
     def _move_bytes(self, site: Site, a: Value, b: Value) -> Value | None:
         """Shifts and masks that only move whole bytes keep packed parts apart, so that each stays what it was."""

@@ -99,7 +99,10 @@ class Atoms(Ring):
 
     def dot(self, dot: Dot) -> Poly:
         known = len(self._atoms)
-        number = self.atom(dot, Atom("name", (), dot, pure=True))
+        integral = not self.inputs.owner(
+            dot.first
+        ).format.is_float  # Then it is a sum of words, and so are all its terms.
+        number = self.atom(dot, Atom("name", (), dot, integral=integral, pure=True))
         self._unfiled += [number] * (len(self._atoms) - known)
         return p.variable(number)
 
@@ -156,9 +159,12 @@ class Atoms(Ring):
 
     def is_zero(self, poly: Poly) -> bool:
         """Whether the polynomial is proved zero wherever its denominators are not."""
-        if not poly or not self.may_be_zero(poly):
-            return not poly
-        parts = self.independent_parts(poly) if len(poly) > 8 else []
+        if not poly or self._dots_cancel(poly):
+            return True
+        if not self.may_be_zero(poly):
+            return False
+        divides = len(poly) > 8 and any(power < 0 for _, power in self.factors(self.content(poly)))
+        parts = self.independent_parts(poly) if divides else []
         if len(parts) > 1 and all(map(self.may_be_zero, parts)) and all(self._opens_to_zero(part) for part in parts):
             return True
         return self._opens_to_zero(poly)
@@ -276,6 +282,21 @@ class Atoms(Ring):
         if work + len(a) * len(b) > MAX_TERMS:
             raise TooLarge
         return len(a) * len(b)
+
+    def _dots_cancel(self, poly: Poly) -> bool:
+        """Whether it is one dot product against the same in pieces, as after a split over K. Needs no step per term."""
+        sides: dict[tuple[Monomial, Rational], tuple[list[Dot], list[Dot]]] = {}
+        for monomial, coefficient in poly.items():
+            dots = [
+                f
+                for f in monomial
+                if f >> SHIFT >= FIRST and isinstance(self[f >> SHIFT].data, Dot) and f >> SHIFT << SHIFT == f
+            ]
+            if len(dots) != 1:
+                return False
+            rest = tuple(factor for factor in monomial if factor != dots[0])
+            sides.setdefault((rest, abs(coefficient)), ([], []))[coefficient < 0].append(self[dots[0] >> SHIFT].data)
+        return all(a and b and np.array_equal(Dot.union(a), Dot.union(b)) for a, b in sides.values())
 
     def _opens_to_zero(self, poly: Poly) -> bool:
         return bool(self._open_until(poly, lambda opened: not opened or None))

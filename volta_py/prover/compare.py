@@ -100,7 +100,7 @@ class Comparison:
         if not written:
             return None
         if nan or up or down:
-            return "inf" if up else "-inf" if down else "nan"
+            return "nan" if nan else "inf" if up else "-inf"
         value = plain_number(exact.to_float(finite) if output.format.is_float else finite, output.format)
         return (
             value

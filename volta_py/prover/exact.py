@@ -100,6 +100,8 @@ def _evaluate(kind: Kind, data: Any, args: list[Number], inputs: dict[int, Ratio
             return None if order is None else int(order < 0 if kind is Kind.LESS else order == 0)
         case Kind.NOT:
             return 1 - args[0]
+        case Kind.OPEN:
+            return None
         case Kind.UNWRITTEN:
             return 1
     return None if inexact else _on_bits(kind, data, args, inputs)

@@ -12,6 +12,7 @@ from volta_py.formats import BF16, F32, F64, Format
 from volta_py.prover.graph import FALSE, MINUS_ONE, ONE, TRUE, ZERO, Graph, Kind, Node
 from volta_py.prover.selects import Selects
 from volta_py.prover.words import Words
+from volta_py.terms.walk import postorder
 
 NON_ZERO = "denominators, and the arguments of logarithms, are non-zero wherever they are used"
 IN_RANGE = "finite values: no value that meets the largest float in a maximum or minimum lies beyond it"
@@ -19,7 +20,7 @@ FINITE_BITS = "finite values: bits that are read as a float encode neither an in
 
 
 class Wild(NamedTuple):
-    """NaN, +inf or -inf where that condition holds (at most one does), and `finite` elsewhere."""
+    """NaN where `nan` holds. Elsewhere +inf or -inf where `up` or `down` does (never both), and else `finite`."""
 
     finite: Node
     nan: Node = FALSE
@@ -91,7 +92,7 @@ class Extended:
 
     def inverse(self, a: Value) -> Value:
         graph, x = self.graph, wild(a)
-        infinite, ordinary = graph.any(x.up, x.down), graph.negation(self.special(x))
+        infinite, ordinary = graph.all(graph.any(x.up, x.down), graph.negation(x.nan)), graph.negation(self.special(x))
         if x.finite == ZERO:
             return self._make(ZERO, x.nan, ordinary, FALSE, [x])
         return self._make(self.selects.select(infinite, ZERO, graph.inverse(x.finite)), x.nan, FALSE, FALSE, [x])
@@ -145,14 +146,18 @@ class Extended:
         else:
             finite = select(x_out, y.finite, select(y_out, x.finite, self._finite_extreme(kind, x.finite, y.finite)))
         nan = graph.any(x.nan, y.nan) if keeps_nan else graph.all(x.nan, y.nan)
-        wins, loses = graph.any(x_wins, y_wins), graph.all(x_out, y_out)
+        wins = graph.any(graph.all(x_wins, graph.negation(x.nan)), graph.all(y_wins, graph.negation(y.nan)))
+        loses = graph.all(x_out, y_out)
         return self._make(finite, nan, *((wins, loses) if kind is Kind.MAX else (loses, wins)), [x, y])
 
-    def compare(self, mode: str, a: Value, b: Value) -> Value:
+    def compare(self, mode: str, a: Value, b: Value, tests_poles: bool = False) -> Value:
         graph, x, y = self.graph, wild(a), wild(b)
         unordered, relation = graph.any(x.nan, y.nan), mode[:2]
         exceptional = mode in ("num", "nan") or x == y or TRUE in (*x[1:4], *y[1:4])
-        if exceptional and not graph.partial.isdisjoint((x.finite, y.finite)):
+        doubtful = [own.finite for own in (x, y) if exceptional and own.finite in graph.partial]
+        # `isnan` and `isinf` ask about the very case that a quotient is otherwise taken not to meet.
+        asks = tests_poles and (mode in ("num", "nan") or x == y or _ABOVE_ALL in (x, y))
+        if doubtful and not asks:
             self.assumptions[NON_ZERO] = None
         if relation in ("gt", "le"):
             x, y = y, x
@@ -167,6 +172,9 @@ class Extended:
             test = graph.any(graph.all(ordinary, graph.less(x.finite, y.finite)), *below)
         test = graph.negation(test) if relation in ("ne", "ge", "le") else test
         test = graph.choose(unordered, TRUE if mode == "nan" or mode.endswith("u") else FALSE, test)
+        for node in doubtful if asks else ():
+            outcome = graph.less(ZERO, graph.node(Kind.OPEN, (node,), mode))
+            test = graph.choose(self._poles(node), outcome, test)
         return self._make(test, FALSE, FALSE, FALSE, [x, y])
 
     def select(self, test: Value, a: Value, b: Value, conditions: bool = False) -> Value:
@@ -206,7 +214,7 @@ class Extended:
         self._reads_sign(x.finite)
         size = graph.node(Kind.BITS, (graph.absolute(x.finite),), fmt)
         word = self.words.join(((size, fmt.bits - 1), (select(graph.less(x.finite, ZERO), ONE, ZERO), 1)))
-        for condition, value in ((x.nan, math.nan), (x.up, math.inf), (x.down, -math.inf)):
+        for condition, value in ((x.up, math.inf), (x.down, -math.inf), (x.nan, math.nan)):
             word = select(condition, graph.const(fmt.encode(value)), word)
         self._encoded[word, fmt] = self._tame(x._replace(unwritten=FALSE))
         return self._make(word, FALSE, FALSE, FALSE, [x])
@@ -254,6 +262,13 @@ class Extended:
                 return other
         return result
 
+    def _poles(self, node: Node) -> Node:
+        """That some denominator or logarithm's argument below a node is zero."""
+        graph = self.graph
+        below = postorder([node], lambda own: [arg for arg in graph.args[own] if arg in graph.partial])
+        risky = [own for own in below if graph.kinds[own] is Kind.INVERSE or graph.data[own] == "log"]
+        return graph.any(*(graph.equal(graph.args[own][0], ZERO) for own in risky))
+
     def _reads_sign(self, node: Node) -> None:
         """A computed zero may be negative on the hardware, so no witness may turn on one."""
         if self.graph.kinds[node] not in (Kind.INPUT, Kind.CONST):
@@ -275,8 +290,7 @@ class Extended:
 
     def _make(self, finite: Node, nan: Node, up: Node, down: Node, operands: Sequence[Wild]) -> Value:
         graph = self.graph
-        if nan != FALSE:
-            up, down = (graph.all(condition, graph.negation(nan)) for condition in (up, down))
+        up, down = (FALSE if nan in (TRUE, condition) else condition for condition in (up, down))
         finite = ZERO if TRUE in (nan, up, down) else finite
         return self._tame(Wild(finite, nan, up, down, graph.any(*{operand.unwritten for operand in operands})))
 

@@ -41,6 +41,10 @@ class Functions:
         self.log2e = p.variable(self._log2e)
         self._ln2: Monomial = (atoms.factor(self._log2e, -1),)
 
+    def indicator(self, kind: str, *args: Poly) -> Poly:
+        """A condition, as 0 or 1."""
+        return self.opaque(kind, *args, bounds=(0, 1), integral=True)
+
     def opaque(self, kind: str, *args: Poly, data: Any = None, **facts: Any) -> Poly:
         """A function about which nothing is known but that equal arguments give equal values."""
         terms = tuple(map(self.atoms.name, args))

@@ -39,6 +39,7 @@ class Kind(IntEnum):
     BITS = auto()  # The encoding of a non-negative real. data: the format.
     FLOAT = auto()  # The real that an unsigned integer encodes. data: the format.
     GATHER = auto()  # data: the input that args[0] indexes.
+    OPEN = auto()  # Some number that depends on args[0], where that is undefined. data: what is asked of it.
     # Conditions, whose values are 0 and 1.
     LESS = auto()
     EQUAL = auto()
@@ -49,6 +50,7 @@ class Kind(IntEnum):
 
 ZERO, ONE, MINUS_ONE = 0, 1, 2
 FALSE, TRUE = ZERO, ONE
+PIECEWISE = (Kind.SELECT, Kind.MAX, Kind.MIN, Kind.LESS, Kind.EQUAL)
 _SORTED_SUM = 16
 _INVERSE, _NUMBERS, _COMPARING = Kind.INVERSE, (Kind.CONST, Kind.LITERAL), (Kind.LESS, Kind.EQUAL, Kind.MAX, Kind.MIN)
 _BOUNDED_BY_ARGUMENTS = (Kind.SUM, Kind.MAX, Kind.MIN, Kind.CALL, Kind.INVERSE, Kind.FIELD, Kind.WEIGHTS, Kind.WEIGHTED)
@@ -94,11 +96,11 @@ class Graph:
 
     def literal(self, value: float, fmt: Format) -> Node:
         """Whole numbers, and those with few digits, can only mean themselves."""
-        exact = mpq(value)
+        # A double that is exactly a float was most likely written as one.
+        exact, fmt = mpq(value), F32 if fmt is F64 and F32.nearest(value) == value else fmt
         if exact.denominator == 1 or abs(exact.numerator).bit_length() <= (fmt.fraction_bits + 1) // 2:
             return self.const(exact)
-        # A double that is exactly a float was most likely written as one.
-        return self.node(Kind.LITERAL, (), (exact, F32 if fmt is F64 and F32.nearest(value) == value else fmt))
+        return self.node(Kind.LITERAL, (), (exact, fmt))
 
     def value(self, node: Node) -> Rational | None:
         return self.data[node] if self.kinds[node] is Kind.CONST else None
@@ -183,7 +185,7 @@ class Graph:
             return FALSE if FALSE in conditions else TRUE
         members: set[Node] = set()
         for condition in conditions:
-            nested = self.kinds[condition] is Kind.AND and len(self.args[condition]) < 64
+            nested = self.kinds[condition] is Kind.AND and len(self.args[condition]) < 512
             members.update(self.args[condition] if nested else (condition,))
         members.discard(TRUE)
         for member in [member for member in members if self.kinds[member] is Kind.NOT]:
@@ -191,6 +193,8 @@ class Graph:
             parts = set(self.args[denied]) if self.kinds[denied] is Kind.AND else {denied}
             if parts <= members:
                 return FALSE
+            if len(parts) > 1 and any(self.negation(part) in members for part in parts):
+                return self.all(*(members - {member}))
             if len(parts) > 1 and not parts.isdisjoint(members):
                 return self.all(*(members - {member}), self.negation(self.all(*(parts - members))))
         return self.node(Kind.AND, tuple(sorted(members))) if len(members) > 1 else min(members, default=TRUE)
@@ -278,6 +282,8 @@ class Graph:
                 return intervals.field(data[1], False)
             case Kind.BITS:
                 return intervals.field(data.bits - 1, False)
+            case Kind.OPEN:
+                return -1, 1
             case Kind.FLOAT:
                 return data.lowest, data.highest
         return 0, 1

@@ -13,6 +13,7 @@ from volta_py.prover.prove import Prover
 from volta_py.prover.readings import describe
 from volta_py.prover.vacuity import never_defined
 from volta_py.prover.witness import Claim, Witness
+from volta_py.prover.worker import Worker
 from volta_py.results import Finding, Location, Verdict
 from volta_py.terms.inputs import Inputs
 
@@ -37,17 +38,24 @@ class Judge:
         self.inputs, self.exact_constants, self.deadline = inputs, exact_constants, deadline
         self.graph = Graph(inputs)
         self.extended = Extended(self.graph)
+        self.worker = Worker()
         self.findings: list[Finding] = []
         self.assumptions: dict[str, None] = {}
         self.notes: dict[str, None] = {}
 
     def prover(self, sides: list[list[Node]]) -> Prover:
-        return Prover(self.extended.selects, sides, self.exact_constants, self.deadline)
+        return Prover(self.extended.selects, sides, self.exact_constants, self.deadline, self.worker)
 
     def same(self, a: Wild, b: Wild, guard: Node = TRUE) -> list[Claim]:
         """That two values are equal. Two NaNs count as equal."""
         finite = self.graph.all(guard, *(self.graph.negation(self.extended.special(own)) for own in (a, b)))
-        claims = [Claim(a.finite, b.finite, finite), *(Claim(x, y, guard) for x, y in zip(a[1:4], b[1:4], strict=True))]
+        numbers = self.graph.all(guard, self.graph.negation(a.nan), self.graph.negation(b.nan))
+        claims = [
+            Claim(a.finite, b.finite, finite),
+            Claim(a.nan, b.nan, guard),
+            Claim(a.up, b.up, numbers),
+            Claim(a.down, b.down, numbers),
+        ]
         return [claim for claim in claims if claim.a != claim.b]
 
     def take_liberties(self, prover: Prover, claims: list[Claim], sides: list[Side]) -> Finding | None:

@@ -17,6 +17,8 @@ ZERO, HALF, ONE, TWO, INFINITY = 0, 0x3F000000, 0x3F800000, 0x40000000, 0x7F8000
 LOG2E, LN2, ULP, SMALLEST = 0x3FB8AA3B, 0x3F317218, 0x34000000, 0x00800000
 EXPONENT = 0xFF800000
 ZERO_TEST = "zero test"  # Of a logarithm's argument.
+ORDINARY_TEST, UNORDINARY_TEST = "is positive and finite", "is not"
+POSITIVE_LOG = "log, with nothing said of other arguments"
 FOLDED_POWER = "folded power"  # Of a constant base, whose logarithm the compiler has partly worked out.
 ONE_64, INFINITY_64, SIGN = 0x3FF << 52, 0x7FF << 52, 1 << 31
 
@@ -132,10 +134,14 @@ def _finish_logarithm(scaled: Pattern, value: Pattern) -> Pattern:
 
 
 def _parted_logarithm(name: str, mark: int, x: Pattern, scaled: Pattern, value: Pattern) -> Iterator[Body]:
-    """Compilers move the caller's next step inside the last select, which parts the test for zero from the rest."""
+    """Compilers move the caller's next step inside the last selects, which parts their tests from the rest."""
     yield Body(
         f"{name}f", name, F32, mark, _select(_below(scaled, INFINITY), value, scaled * INFINITY + INFINITY), (x,)
     )
+    yield Body(f"{name}f", ORDINARY_TEST, PRED, mark, _below(scaled.args[0], INFINITY), (x,))
+    yield Body(f"{name}f", UNORDINARY_TEST, PRED, mark, ~_below(scaled.args[0], INFINITY), (x,))
+    if name == "log":
+        yield Body("logf", POSITIVE_LOG, F32, mark, value, (x,))
     yield Body(f"{name}f", ZERO_TEST, PRED, mark, _equal(scaled.args[0], ZERO), (x,))
 
 

@@ -43,9 +43,10 @@ class Lifter:
         self.deadline = deadline
         self.origins: dict[Node, Location] = {}  # Where each node was first computed on this side.
         self.functions: dict[str, None] = {}  # The library functions that were recognised.
-        self._sums = Sums(self.store, outputs)
+        self._sums = Sums(self.store, self.graph.inputs, outputs)
         self._matcher = Matcher(self.store)
         self._bodies = [body for body in bodies() if self._may_occur(body)]
+        self._tests_poles = all(body.name != "powf" for body in self._bodies)  # `powf` makes such tests of its own.
         self._has_tickets = any(site.op is Op.TICKET for site in self.store.sites)
         self._values: dict[int, Value] = {}
         self._weights: dict[bytes, tuple[Node | tuple[Value, ...], Array]] = {}  # With the places of the non-zero ones.
@@ -137,6 +138,8 @@ class Lifter:
     def _plan_row(self, ref: int, site: Site, a: int, b: int, c: int) -> Plan:
         extended, words, op, source = self.extended, self.words, site.op, site.source
         x, y, z = key(a, source), key(b, source), key(c, source)
+        if op is Op.FMA and library.LN2 in (a, b) and (found := self._recognise(ref, F32, Op.ADD)):
+            return found
         if self._sums.long[ref & r.INDEX]:
             return self._plan_sum(self._sums.flatten(ref & r.INDEX))
         if (
@@ -152,7 +155,7 @@ class Lifter:
             return [key(corrected, source)], _same
         if op in (Op.COMPARE, Op.TO_INT, Op.INTEGRAL) and (closed := self.trace.known.closed(ref)):
             return [key(self.store.constant(closed.bits), r.format_of(ref))], _same
-        if op is Op.COMPARE and (found := self._recognise(ref, PRED, Op.COMPARE)):
+        if op in (Op.COMPARE, Op.ICOMPARE) and (found := self._recognise(ref, PRED, None)):
             return found
         match op:
             case Op.ADD | Op.SUB:
@@ -160,13 +163,16 @@ class Lifter:
             case Op.MUL | Op.FMA:
                 return self._plan_sum(Flat(factors=(x, y), addends=(z,) if op is Op.FMA else ()))
             case Op.DIV:
-                return [x, y], lambda p, q: extended.sum((p, extended.inverse(q)))
+                sign = extended.negate if self.store.bits(b) == 1 << (source.bits - 1) else _same  # Over -0.
+                return [x, y], lambda p, q: extended.sum((p, sign(extended.inverse(q))))
             case Op.NEG | Op.ABS | Op.SAT:
                 return [x], {Op.NEG: extended.negate, Op.ABS: extended.absolute, Op.SAT: extended.saturate}[op]
             case Op.MIN | Op.MAX:
                 return [x, y], lambda p, q: extended.extreme(Kind[op.name], p, q, "NaN" in site.flags)
             case Op.COPYSIGN:
                 return [x, y], extended.copysign
+            case Op.CALL if site.mode in ("rcp", "rsqrt") and self.store.bits(a) == 1 << (source.bits - 1):
+                return [x], lambda p: extended.negate(extended.inverse(p))
             case Op.CALL:
                 return [x], lambda p: self._call(site.mode, p)
             case Op.ROUND:
@@ -174,7 +180,7 @@ class Lifter:
             case Op.INTEGRAL:
                 return [x], lambda p: extended.integral(site.mode, p)
             case Op.COMPARE:
-                return [x, y], lambda p, q: extended.compare(site.mode, p, q)
+                return [x, y], lambda p, q: extended.compare(site.mode, p, q, self._tests_poles)
             case Op.TO_INT:
                 return [x], lambda p: self._to_integer(site, p)
             case Op.FROM_INT:
@@ -262,9 +268,13 @@ class Lifter:
         keys = [key(addend, site.result), *map(key, factors, formats)]
         return keys, lambda *values: self.extended.plain(build, *values)
 
-    def _recognise(self, term: int | tuple[int, int], fmt: Format, op: Op) -> Plan | None:
+    def _recognise(self, term: int | tuple[int, int], fmt: Format, op: Op | None) -> Plan | None:
         for body in self._bodies:
-            if body.format is fmt and body.root.op is op and (found := self._matcher.match(body.root, term, fmt)):
+            if (
+                body.format is fmt
+                and op in (None, body.root.op)
+                and (found := self._matcher.match(body.root, term, fmt))
+            ):
                 break
         else:
             return None
@@ -306,6 +316,12 @@ class Lifter:
                 return extended.call("exp", extended.sum((x, self.graph.call("ln2"))))
             case "lg2" | "log2":
                 return extended.sum((extended.call("log", x), log2e))
+            case library.ORDINARY_TEST | library.UNORDINARY_TEST:
+                below = extended.compare("lt", x, extended.constant(library.INFINITY, F32))
+                ordinary = extended.select(extended.compare("ge", x, ZERO), below, FALSE, conditions=True)
+                return ordinary if name == library.ORDINARY_TEST else extended.plain(self.graph.negation, ordinary)
+            case library.POSITIVE_LOG:
+                return extended.plain(lambda finite: self.graph.call("log", finite), x)
             case library.ZERO_TEST:
                 extended.assumptions[NON_ZERO] = None
                 return TRUE if x == ZERO else FALSE

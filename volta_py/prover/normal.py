@@ -32,6 +32,7 @@ class Setting:
 
     readings: Mapping[Node, Reading] = field(default_factory=dict)
     open_exponents: bool = False
+    aliases: Mapping[Node, Node] = field(default_factory=dict)  # Nodes that are proved equal to earlier ones.
     # In a case split: the signs of some monomials, and what some inputs equal.
     signs: Mapping[Monomial, int] | None = None
     values: Mapping[int, Poly] = field(default_factory=dict)
@@ -70,7 +71,12 @@ class Normaliser:
 
     def packed(self, root: Node) -> tuple[Poly, bytes] | None:
         """A sum with its weighted parts as one sorted array. Equal results prove equal sums, with no step per term."""
-        if self.graph.kinds[root] not in _SUMS or root in self._polys or not self._has_weights:
+        if (
+            self.graph.kinds[root] not in _SUMS
+            or root in self._polys
+            or root in self.setting.aliases
+            or not self._has_weights
+        ):
             return None
         self._prepare(self._needs(root))
         parts: list[Array] = []
@@ -116,6 +122,8 @@ class Normaliser:
         return leaves
 
     def _needs(self, node: Node) -> Iterable[Node]:
+        if node in self.setting.aliases:
+            return [self.setting.aliases[node]]
         if self.graph.kinds[node] in _FLATTENED:
             return self._leaves(node)
         if self._is_tournament(node):
@@ -183,6 +191,8 @@ class Normaliser:
     def _build(self, node: Node) -> Poly:
         graph, functions, atoms = self.graph, self.functions, self.atoms
         kind, data = graph.kinds[node], graph.data[node]
+        if node in self.setting.aliases:
+            return self._polys[self.setting.aliases[node]]
         if kind in _SUMS:
             return self._sum(node)
         args = [self._polys[arg] for arg in self._needs(node)]
@@ -218,6 +228,8 @@ class Normaliser:
                 return functions.opaque(
                     kind.name.lower(), *args, data=data, bounds=graph.range(node), integral=integral
                 )
+            case Kind.OPEN:
+                return p.variable(atoms.atom(("open", node), Atom("undefined", ())))
             case Kind.LESS:
                 return self.sign_is(p.subtracted(args[1], args[0]), 1)
             case Kind.EQUAL:
@@ -304,7 +316,7 @@ class Normaliser:
         if wanted and self.functions.is_non_negative(p.scaled(signed, -1)):
             return {}
         self.undecided.append(monomial)
-        return self.functions.opaque("positive" if wanted else "zero", signed, bounds=(0, 1), integral=True)
+        return self.functions.indicator("positive" if wanted else "zero", signed)
 
     def _atom(self, condition: Poly) -> Atom:
         return self.atoms[min(p.atoms_of(condition))]
@@ -313,11 +325,7 @@ class Normaliser:
         if not condition or condition == _TRUE:
             return p.subtracted(_TRUE, condition)
         atom = self._atom(condition)
-        return (
-            atom.args[0]
-            if atom.kind == "not"
-            else self.functions.opaque("not", condition, bounds=(0, 1), integral=True)
-        )
+        return atom.args[0] if atom.kind == "not" else self.functions.indicator("not", condition)
 
     def _conjunction(self, conditions: list[Poly]) -> Poly:
         if not all(conditions):
@@ -333,7 +341,7 @@ class Normaliser:
             return {}
         if len(polys) < 2:
             return polys[0] if polys else _TRUE
-        return self.functions.opaque("and", *polys, bounds=(0, 1), integral=True)
+        return self.functions.indicator("and", *polys)
 
     def _maximum(self, args: list[Poly]) -> Poly:
         if self.setting.signs is None:
@@ -363,10 +371,11 @@ class Normaliser:
                 return p.scaled(
                     functions.maximum([p.scaled(arm, sign * direction) for arm in (a, b)]), sign * direction
                 )
-        coefficient, factor = atoms.name(a or b) if not (a and b) else (0, ())
-        if not (a and b) and not atoms.domain({factor: 1}):
-            # A mask: the same as multiplying by it. Not for a quotient, which must stay under its guard.
-            return atoms.product(test if a else self._negation(test), {factor: coefficient})
+        for rest, more, mask in ((b, a, test), (a, b, self._negation(test))):
+            extra = p.subtracted(more, rest)
+            if len(extra) + len(rest) == len(more) and (not rest or len(extra) == 1) and not atoms.domain(extra):
+                # A masked term: the same as multiplying by the mask. A quotient must stay under its guard.
+                return p.added(rest, atoms.product(mask, p.single(atoms.name(extra))))
         integral = all(c.denominator == 1 and atoms.is_integral(m) for arm in (a, b) for m, c in arm.items())
         bounds, positive = (
             intervals.hull(atoms.bounds(a), atoms.bounds(b)),

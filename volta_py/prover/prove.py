@@ -12,12 +12,14 @@ from volta_py.prover import polynomials as p
 from volta_py.prover.atoms import FIRST, Atoms
 from volta_py.prover.extended import Wild
 from volta_py.prover.functions import Functions
-from volta_py.prover.graph import FALSE, TRUE, Kind, Node
+from volta_py.prover.graph import FALSE, PIECEWISE, TRUE, Kind, Node
 from volta_py.prover.normal import Normaliser, Setting, count_uses
 from volta_py.prover.polynomials import Monomial, Poly, TooLarge
 from volta_py.prover.readings import Reading, read_literals
 from volta_py.prover.selects import Selects
+from volta_py.prover.sweep import twins
 from volta_py.prover.witness import Claim, Search, Witness
+from volta_py.prover.worker import Worker
 
 if TYPE_CHECKING:
     from volta_py.prover.smt import Model, Solver
@@ -25,11 +27,14 @@ if TYPE_CHECKING:
 _SOLVER_SECONDS = 2.0
 _MAX_CASES = 400
 _MAX_SPLIT_CONE = 1500
-_PIECEWISE = (Kind.SELECT, Kind.MAX, Kind.MIN, Kind.LESS, Kind.EQUAL)
+_MIN_SWEPT_CONE, _MAX_SWEPT_CONE = 48, 200  # Of a claim worth sweeping, and of a pair inside it.
+_MAX_SWEEP_FAILURES = 4
 
 
 class Prover:
-    def __init__(self, selects: Selects, sides: list[list[Node]], exact_constants: bool, deadline: Deadline) -> None:
+    def __init__(
+        self, selects: Selects, sides: list[list[Node]], exact_constants: bool, deadline: Deadline, worker: Worker
+    ) -> None:
         """`sides` has the roots of everything that will be asked about, side by side."""
         self.graph, self.selects, self.deadline = selects.graph, selects, deadline
         self.exact_constants = exact_constants
@@ -37,6 +42,10 @@ class Prover:
         self.read: dict[Node, Reading] = {}  # The readings that proofs have used,
         self.non_zero: set[Node] = set()  # and the arguments that they took to be non-zero.
         self._sides = sides
+        self._worker = worker
+        self._aliases: dict[Node, Node] = {}
+        self._swept: set[Node] = set()
+        self._sweep_failures = 0
         self._proved: set[Hashable] = set()
         self._models: list[Model] = []
 
@@ -56,24 +65,70 @@ class Prover:
         search = Search(self.graph, claim, shown, not self.exact_constants, self.deadline)
         if witness := search.find(1):
             return witness
+        if (
+            len(search.simulator.cone) > _MIN_SWEPT_CONE
+            and self._sweep(search)
+            and self._by_algebra(claim, normalisers[0])
+        ):
+            return True
         for normaliser in normalisers[1:]:
             if self._by_algebra(claim, normaliser):
                 normalisers.sort(key=lambda other: other is not normaliser)
                 return True
         self._models = []
+        for proved in self._attempts(claim, shape):
+            while self._models and not proved:
+                if witness := search.near(self._models.pop()):
+                    return witness
+            if proved:
+                return True
+        return search.find(6) or False
+
+    def _attempts(self, claim: Claim, shape: Hashable) -> Iterator[bool]:
+        """The outcomes of the costly methods, one by one."""
         for attempt in (self._by_solver, self._by_cases):
-            for normaliser in [own for own in normalisers if not own.setting.open_exponents]:
+            for normaliser in [own for own in self._normalisers if not own.setting.open_exponents]:
                 try:
-                    if attempt(claim, normaliser):
-                        self._proved.add(shape)
-                        self._note(normaliser)
-                        return True
+                    proved = attempt(claim, normaliser)
                 except TooLarge:
                     continue
-                while self._models:
-                    if witness := search.near(self._models.pop()):
-                        return witness
-        return search.find(6) or False
+                if proved:
+                    self._proved.add(shape)
+                    self._note(normaliser)
+                yield proved
+
+    def _sweep(self, search: Search) -> bool:
+        """Prove inner piecewise nodes equal, so that the normal form can do the rest. Returns whether any were."""
+        graph, atoms, normalisers, before = self.graph, self.functions.atoms, self._normalisers, len(self._aliases)
+        if not any(graph.kinds[node] in PIECEWISE for node in search.simulator.cone):
+            return False
+        for earlier, later in twins(graph, search.simulator, search.samples):
+            claim = Claim(earlier, later)
+            if later in self._swept or self._sweep_failures >= _MAX_SWEEP_FAILURES:
+                continue
+            self._swept.add(later)
+            if len(graph.cone(claim.nodes)) > _MAX_SWEPT_CONE:
+                continue
+            own = Normaliser(
+                self.selects,
+                self.functions,
+                count_uses(graph, claim.nodes),
+                replace(normalisers[0].setting, aliases={}),
+            )
+            a, b = own.normal(earlier), own.normal(later)
+            # The earlier node stands in for the later one, so it must be defined wherever that is.
+            if atoms.is_zero(p.subtracted(a, b)) or atoms.domain(a) or earlier in graph.partial:
+                continue
+            normalisers[0].uses.update((earlier, later) * 2)
+            shape = self._shape(claim)
+            if shape in self._proved or any(self._attempts(claim, shape)):
+                self._aliases[later] = earlier
+                self._note(own)
+            else:
+                self._sweep_failures += 1
+        if len(self._aliases) > before:
+            normalisers[:] = [Normaliser(self.selects, self.functions, own.uses, own.setting) for own in normalisers]
+        return len(self._aliases) > before
 
     @cached_property
     def _normalisers(self) -> list[Normaliser]:
@@ -83,14 +138,15 @@ class Prover:
         choices: list[dict[Node, Reading]] = [readings, {}] if readings else [{}]
         if readings and len({frozenset(readings.keys() & graph.cone(side)) for side in self._sides}) == 1:
             choices.reverse()  # The same literals on both sides usually need no reading.
-        settings = [Setting(choice, opens) for opens in (False, True) for choice in choices]
+        settings = [Setting(choice, opens, self._aliases) for opens in (False, True) for choice in choices]
         return [Normaliser(self.selects, self.functions, uses, setting) for setting in settings]
 
     @cached_property
     def _solver(self) -> Solver:
+        self._worker.start()
         from volta_py.prover.smt import Solver
 
-        return Solver(self.functions.atoms)
+        return Solver(self.functions.atoms, self._worker)
 
     def _note(self, normaliser: Normaliser) -> None:
         self.read.update(normaliser.read)
@@ -159,10 +215,10 @@ class Prover:
     def _by_cases(self, claim: Claim, normaliser: Normaliser) -> bool:
         """Split on the sign of whatever the innermost condition tests, until the normal form decides each case."""
         atoms, cone = self.functions.atoms, self.graph.cone(claim.nodes)
-        if len(cone) > _MAX_SPLIT_CONE or not any(self.graph.kinds[node] in _PIECEWISE for node in cone):
+        if len(cone) > _MAX_SPLIT_CONE or not any(self.graph.kinds[node] in PIECEWISE for node in cone):
             return False
         uses = count_uses(self.graph, claim.nodes)
-        pending = [(replace(normaliser.setting, signs={}), list[tuple[Poly, int | None]]())]
+        pending = [(replace(normaliser.setting, signs={}, aliases={}), list[tuple[Poly, int | None]]())]
         for _ in range(_MAX_CASES):
             if not pending:
                 return True

@@ -113,6 +113,8 @@ class Simulator:
             case Kind.LESS | Kind.EQUAL:
                 holds = args[0] < args[1] if self.graph.kinds[node] is Kind.LESS else args[0] == args[1]
                 return np.where(np.isnan(args[0]) | np.isnan(args[1]), np.nan, holds.astype(real))
+            case Kind.OPEN:
+                return np.nan
             case Kind.NOT:
                 return 1 - args[0]
             case Kind.AND:

@@ -13,6 +13,7 @@ from volta_py.prover import polynomials as p
 from volta_py.prover.atoms import FIRST, Atom, Atoms
 from volta_py.prover.intervals import Rational
 from volta_py.prover.polynomials import Poly
+from volta_py.prover.worker import Worker
 from volta_py.terms.walk import postorder
 
 MAX_ATOMS = 4000
@@ -22,8 +23,9 @@ Model = dict[int, Fraction]
 
 
 class Solver:
-    def __init__(self, atoms: Atoms) -> None:
+    def __init__(self, atoms: Atoms, worker: Worker) -> None:
         self.atoms = atoms
+        self.worker = worker
         self.context = z3.Context()
         self._refuted: dict[str, bool] = {}
 
@@ -51,23 +53,13 @@ class Solver:
         text = solver.sexpr()
         if text in self._refuted:
             return not self._refuted[text]
-        solver.set(timeout=max(int(1000 * seconds), 1))
-        outcome = solver.check()
-        if outcome != z3.sat:
-            self._refuted[text] = outcome == z3.unsat
+        outcome, values = self.worker.ask(text, seconds)
+        if outcome != "sat":
+            self._refuted[text] = outcome == "unsat"
             return not self._refuted[text]
-        model = solver.model()
-        values = {
-            number: model.eval(problem.exprs[number], model_completion=True) for number in below if number < FIRST
-        }
-        return {number: _fraction(value) for number, value in values.items()} or True
-
-
-def _fraction(value: Expr) -> Fraction:
-    if z3.is_bv_value(value):
-        return Fraction(value.as_signed_long())
-    value = value.approx(20) if z3.is_algebraic_value(value) else value
-    return Fraction(value.as_string()) if z3.is_int_value(value) or z3.is_rational_value(value) else Fraction(0)
+        return {
+            number: Fraction(values.get(str(problem.exprs[number]), 0)) for number in below if number < FIRST
+        } or True
 
 
 class _Problem:

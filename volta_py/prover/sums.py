@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from volta_py.formats import Format
 from volta_py.prover import intervals
 from volta_py.terms import refs as r
 from volta_py.terms.inputs import Inputs
@@ -22,6 +23,8 @@ _LONG = 8  # Terms in a chain worth flattening. The bodies of library functions 
 _LOW = (1 << 32) - 1
 _HEAD = r.KIND | r.TAG | r.SLICE
 _ADD, _MUL, _FMA, _DOT, _ROUND, _FRAGMENT = map(int, (Op.ADD, Op.MUL, Op.FMA, Op.DOT, Op.ROUND, Op.FRAGMENT))
+_EXTEND = int(Op.EXTEND)
+_ALIKE = {Op.IADD: Op.ADD, Op.IMUL: Op.MUL}  # Words stand for any congruent integer, so they add and multiply exactly.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +41,12 @@ class Dot:
     def variables(self) -> tuple[Array, Array]:
         keys = np.frombuffer(self.packed, np.int64)
         return (keys >> 32) + self.first, (keys & _LOW) + self.second
+
+    @staticmethod
+    def union(dots: list[Dot]) -> Array:
+        """All their products, as sorted pairs of variables."""
+        first, second = map(np.concatenate, zip(*(dot.variables() for dot in dots), strict=True))
+        return np.stack([first, second])[:, np.lexsort((second, first))]
 
     def bounds(self, inputs: Inputs) -> intervals.Interval:
         a, b = self.variables()
@@ -59,14 +68,17 @@ class Flat(NamedTuple):
 class Sums:
     """A row is inside a chain if the only use of it is to be added to, or rounded."""
 
-    def __init__(self, store: Store, outputs: list[Array]) -> None:
-        self.store = store
+    def __init__(self, store: Store, inputs: Inputs, outputs: list[Array]) -> None:
+        self.store, self.inputs = store, inputs
         self.sites, self.a, self.b, self.c = (column[: store.count] for column in store.columns)
-        self.ops = np.array([site.op for site in store.sites], np.int8)
+        self.ops = np.array([_ALIKE.get(site.op, site.op) for site in store.sites], np.int8)
         # The high bits of an operand that is a whole row, in the format that the site expects.
         self.expects = np.array([r.make(r.ROW, site.source) for site in store.sites])
         self.adds_to = np.array([r.make(r.ROW, site.result) for site in store.sites])
-        self.links = np.isin(self.ops, (_ADD, _FMA, _DOT, _ROUND)) & [site.result.is_float for site in store.sites]
+        self.links = np.isin(self.ops, (_ADD, _FMA, _DOT, _ROUND))
+        for number, site in enumerate(store.sites):
+            if site.op is Op.DOT and not site.result.is_float:
+                self.links[number] = self._multiplies_inputs(number)
         self.depths = np.array(
             [site.subject[0] if site.op is Op.DOT else site.op is not Op.ROUND for site in store.sites]
         )
@@ -79,7 +91,7 @@ class Sums:
         long = np.zeros(store.count, bool)
         long[self._roots] = True
         self.long = long.data
-        self._sources = self._find_sources() if _ROUND in self.ops else None
+        self._sources = self._find_sources() if np.isin(self.ops, (_ROUND, _EXTEND)).any() else None
         self._lists = np.concatenate(
             [self._unrounded(part) for part in _chunks(store.lists[: store.listed])] or [self.a[:0]]
         )
@@ -138,7 +150,7 @@ class Sums:
                     for column in (self.a, self.b)
                 )
                 products.append((a | source, b | right.tag << WANT_SHIFT, np.repeat(chain, depth)))
-            for column in {Op.ADD: (self.a, self.b), Op.ROUND: (self.a,)}.get(site.op, (self.c,)):
+            for column in {_ADD: (self.a, self.b), _ROUND: (self.a,)}.get(int(self.ops[kind]), (self.c,)):
                 refs = column.take(own)
                 inner = (refs & r.KIND == r.ROW) & self._inside.take(refs & r.INDEX, mode="clip")
                 outer = np.flatnonzero(~inner & (refs != 0))
@@ -175,7 +187,37 @@ class Sums:
                 further = sources.take(refs & r.INDEX, mode="clip")
                 deeper = (refs & r.KIND == r.ROW) & (further != refs)
                 rows, refs = rows[deeper], further[deeper]
+            self._skip_extensions(sources, start)
         return sources
+
+    def _skip_extensions(self, sources: Array, start: int) -> None:
+        """An integer input is itself in any wider word, if it fits the format that it is extended from."""
+        sites = self.sites[start : start + _CHUNK]
+        for number in np.unique(sites[self.ops.take(sites) == _EXTEND]).tolist():
+            rows, source = start + np.flatnonzero(sites == number), self.store.sites[number].source
+            refs = self.a[rows]
+            inner = np.where(
+                refs & (r.KIND | r.SLICE) == r.ROW, sources.take(refs & r.INDEX, mode="clip"), refs & ~r.TAG
+            )
+            fits = (refs & r.TAG == source.tag << r.TAG_SHIFT) & self._fit(inner, source)
+            sources[rows[fits]] = inner[fits]
+
+    def _fit(self, refs: Array, fmt: Format) -> Array:
+        """Which refs, with no tag, are whole integer inputs that `fmt` can hold."""
+        fits = np.zeros(len(refs), bool)
+        for owner in self.inputs.by_name.values():
+            if not owner.format.is_float and fmt.lowest <= owner.lowest and owner.highest <= fmt.highest:
+                fits |= (refs >= r.INPUT + owner.first) & (refs < r.INPUT + owner.first + owner.count)
+        return fits
+
+    def _multiplies_inputs(self, number: int) -> bool:
+        """Whether every operand of an integer matrix product is the very number that it holds."""
+        site, rows = self.store.sites[number], np.flatnonzero(self.sites == number)
+        for column, fmt in ((self.a, site.source), (self.b, site.subject[1])):
+            refs = self.store.lists[(np.unique(column[rows])[:, None] + np.arange(site.subject[0])).ravel()]
+            if not ((refs == 0) | self._fit(refs ^ fmt.tag << r.TAG_SHIFT, fmt)).all():
+                return False
+        return True
 
     def _find_roots(self, outputs: list[Array]) -> Array:
         count = self.store.count

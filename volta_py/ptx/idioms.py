@@ -23,7 +23,7 @@ _TWO_OVER_PI = bytes.fromhex("a2f9836e4e441529fc2757d1f534ddc0db6295993c439041")
 
 
 def is_pure(instructions: Iterable[Instruction]) -> bool:
-    return all(instruction.opcode in _PURE for instruction in instructions)
+    return all(i.opcode in _PURE or i.name == "call.frame" for i in instructions)
 
 
 def is_strong_load(instruction: Instruction) -> bool:

@@ -34,6 +34,7 @@ class _Bank:
     """The registers of one declaration, numbered when first used."""
 
     variable: s.Variable
+    depth: int = 0  # How many calls deep it is declared.
     keys: dict[str, int] = field(default_factory=dict)
 
 
@@ -45,6 +46,7 @@ class _Linker:
         self.module = module
         self.variables: dict[s.Variable, None] = {}
         self.widths: list[int] = []
+        self.depths: list[int] = []
         self.count = 0
         self.source: tuple[int, int, int] | None = None
         self.callers: dict[tuple[int, int, int], tuple[int, int, int]] = {}
@@ -71,7 +73,7 @@ class _Linker:
             elif isinstance(item, s.Scope):
                 self.scope(item, names, after)
             elif item.space == "reg":
-                names[item.name + "<>" * (item.registers is not None)] = _Bank(item)
+                names[item.name + "<>" * (item.registers is not None)] = _Bank(item, len(self.stack))
             else:
                 # Each inlined call has a frame of its own, but all share the function's shared variables.
                 own = names[item.name] = replace(item) if item.space in ("local", "param") else item
@@ -178,8 +180,15 @@ class _Linker:
                 opcode, modifiers, own = "ld" if returned else "st", ["param", formal.type], s.Address((own,))
             copy = Instruction(opcode, tuple(modifiers), (actual, own) if returned else (own, actual), location)
             (copies if returned else self.block.instructions).append(copy)
-        source = self.source
+        source, first, start, body = self.source, len(self.widths), self.block, self.new()
+        self.go(body, body)
         self.function(callee, bound, self.new())
+        declared = tuple(
+            s.Register(key, self.widths[key])
+            for key in range(first, len(self.widths))
+            if self.depths[key] == len(self.stack) + 1
+        )
+        start.instructions.append(Instruction("call", ("frame",), (s.Vector(declared),), location))
         self.source = source
         self.block.instructions += copies
 
@@ -205,6 +214,7 @@ class _Linker:
             if name not in found.keys:
                 found.keys[name] = len(self.widths)
                 self.widths.append(found.variable.bits)
+                self.depths.append(found.depth)
             return s.Register(found.keys[name], found.variable.bits, operand.offset)
         if found or stem == "_" or stem in self.module.functions or _SPECIAL.fullmatch(operand.text):
             return operand

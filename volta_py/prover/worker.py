@@ -1,0 +1,72 @@
+"""Runs Z3 in a child process, since only killing it is a hard limit: it can overrun its own timeout for ever."""
+
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+import threading
+from typing import Any
+
+_GRACE = 1.5  # Seconds, for starting up and for Z3 to notice its own timeout.
+
+
+class Worker:
+    """Started when first asked, and again after each kill."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[str] | None = None
+
+    def start(self) -> "subprocess.Popen[str]":
+        if self._process is None:
+            # By path and with -P, so that the child imports nothing of ours, and no module beside it shadows another.
+            command, pipe = [sys.executable, "-P", __file__, *sys.path], subprocess.PIPE
+            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True)
+        return self._process
+
+    def ask(self, problem: str, seconds: float) -> tuple[str, dict[str, str]]:
+        """Given SMT-LIB text: "sat" with each constant's value as a fraction, "unsat", or "unknown"."""
+        process = self.start()
+        assert process.stdin and process.stdout
+        timer = threading.Timer(seconds + _GRACE, process.kill)
+        timer.start()
+        try:
+            print(json.dumps([problem, seconds]), file=process.stdin, flush=True)
+            outcome, model = json.loads(process.stdout.readline())
+        except (OSError, ValueError):
+            self.close()
+            return "unknown", {}
+        finally:
+            timer.cancel()
+        return outcome, model
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.kill()
+            with contextlib.suppress(OSError, ValueError):
+                process.communicate()
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.path[:] = sys.argv[1:]
+    import z3
+
+    def number(value: Any) -> str:
+        value = value.approx(20) if z3.is_algebraic_value(value) else value
+        return str(value.as_signed_long()) if z3.is_bv_value(value) else str(value.as_string())
+
+    for line in sys.stdin:
+        problem, seconds = json.loads(line)
+        solver = z3.Solver()
+        solver.set(timeout=max(int(1000 * seconds), 1))
+        solver.from_string(problem)
+        outcome = solver.check()
+        model = solver.model() if outcome == z3.sat else ()
+        values = {str(name): number(model[name]) for name in model if not name.arity()}
+        print(json.dumps([str(outcome), values]), flush=True)
+
+
+if __name__ == "__main__":
+    _serve()
