@@ -53,6 +53,12 @@ def allocate(ins: Decoded) -> Step:
     base, offset = ins.address(operands[0]) if allocates else (0, 0)
     port = Port(machine, Kind(ins.location, True, collective=True), ins.space, U32)
 
+    def release(leader: Group, first: int, count: int) -> None:
+        """Freed columns may be written by another block at once, so every use of them has to come before."""
+        cells = (np.arange(LANES)[:, None] * COLUMNS + np.arange(first, first + count)).ravel()
+        everyone = leader.over(spread(leader.lanes.item(0), len(cells)))
+        port.store(everyone, memory.region.base + cells * 4, 0, [Sym(memory.region.blank)])
+
     def compute(group: Group, inputs: list[Value]) -> list[Value]:
         values = [machine.known(group, value, ins.location, "a tensor memory operand") for value in inputs]
         for leader in range(0, len(group.lanes), WARP):
@@ -65,6 +71,7 @@ def allocate(ins: Decoded) -> Step:
             if not allocates:
                 if state.columns.pop(where, (None,))[0] != count:
                     raise machine.undefined(lanes, ins.location, "these columns were not allocated together")
+                release(group.over(lanes), where, count)
                 continue
             first = max((start + size for start, (size, _) in state.columns.items()), default=0)
             if not state.may_allocate or count not in (32, 64, 128, 256, 512):

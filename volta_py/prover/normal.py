@@ -358,6 +358,7 @@ class Normaliser:
         condition = self._atom(test)
         if condition.kind == "not":
             return self._select(condition.args[0], b, a)
+        a = atoms.substituted(a, {min(p.atoms_of(test)): _TRUE})  # The test holds in its own arm.
         sign, monomial = self._signed_part(p.subtracted(a, b))
         if not sign:
             return a if len(a) <= len(b) else b
