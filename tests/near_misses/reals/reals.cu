@@ -448,3 +448,17 @@ extern "C" __global__ void second_element_opt(const float* x, float* y) {
     y[0] = x[0] + x[1];
     y[1] = x[2] + x[3];
 }
+
+extern "C" __global__ void mask_under_guard_ref(const float* x, float* y) {
+    y[0] = x[0] > 0.f ? x[1] / x[2] : x[3];
+}
+
+extern "C" __global__ void mask_under_guard_own(const float* x, float* y) {
+    volatile float mask = x[0] > 0.f;
+    y[0] = x[0] > 0.f ? mask * x[1] / x[2] : x[3];
+}
+
+extern "C" __global__ void mask_under_guard_other(const float* x, float* y) {
+    volatile float mask = x[0] > 0.f;
+    y[0] = x[0] > 0.f ? x[1] / x[2] : mask * x[3];
+}
