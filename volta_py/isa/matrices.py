@@ -13,7 +13,7 @@ from volta_py.isa.decoded import Decoded
 from volta_py.machine.geometry import WARP
 from volta_py.machine.group import Group
 from volta_py.machine.scheduler import Step
-from volta_py.machine.values import Sym, Value
+from volta_py.machine.values import Pack, Sym, Value
 from volta_py.machine.warps import FULL_MASK, Meeting, Warps
 from volta_py.ptx.syntax import Operand
 from volta_py.terms.refs import Array, Lanes, spread
@@ -56,13 +56,17 @@ def register_bits(fmt: Format) -> int:
 def elements(ins: Decoded, registers: Sequence[Value], fmt: Format, lanes: int) -> Array:
     """The refs in a fragment's registers, by element, warp and lane."""
     parts = [part for value in registers for part in ins.domain.split(value, register_bits(fmt), fmt.bits)]
-    return np.stack([spread(ins.domain.refs(part, fmt.bits), lanes) for part in parts]).reshape(len(parts), -1, WARP)
+    refs = np.empty((len(parts), lanes), np.int64)
+    for row, part in enumerate(parts):
+        refs[row] = part.refs if type(part) is Sym else ins.domain.refs(part, fmt.bits)
+    return refs.reshape(len(parts), -1, WARP)
 
 
 def registers(ins: Decoded, refs: Array, fmt: Format) -> list[Value]:
     """The reverse of `elements`."""
-    parts, packed = [Sym(part.ravel()) for part in refs], register_bits(fmt) // fmt.bits
-    return [ins.domain.join(parts[at : at + packed], fmt.bits) for at in range(0, len(parts), packed)]
+    parts: list[Value] = [Sym(part) for part in refs.reshape(len(refs), -1)]
+    packed = register_bits(fmt) // fmt.bits
+    return parts if packed == 1 else [Pack(parts[at : at + packed], fmt.bits) for at in range(0, len(parts), packed)]
 
 
 def mapped(function: Callable[[Value], Value], refs: Array) -> Array:

@@ -60,7 +60,19 @@ class _Fragment:
         return matrices.registers(self.ins, wrapped, self.format)
 
     def unwrap(self, values: list[Value], lanes: int) -> Array:
-        return self._unwrap(matrices.elements(self.ins, values, self.format, lanes), {}, 0)
+        refs, store = matrices.elements(self.ins, values, self.format, lanes), self.ins.domain.store
+        if (refs & ~r.INDEX == r.make(r.ROW, self.format)).all():  # Most fragments are passed on untouched.
+            sites, bare, names, _ = store.columns
+            rows = refs & r.INDEX
+            site = sites.item(rows.item(0))
+            if (
+                store.sites[site].op is Op.FRAGMENT
+                and (sites[rows] == site).all()
+                and (names[rows] == self._names).all()
+            ):
+                untouched: Array = bare[rows]
+                return untouched
+        return self._unwrap(refs, {}, 0)
 
     def _unwrap(self, refs: Array, memo: dict[bytes, Array], depth: int) -> Array:
         """Redo on the bare elements what was done, alike, to the wrapped ones."""

@@ -236,7 +236,7 @@ class Port:
             if not 0 <= start <= self._limit or start % self.align:
                 return None
         elif type(base) is np.ndarray:
-            low, span, steps, relative = self.machine.span(base)
+            low, span, steps, relative = self.machine.spans.of(base)
             start = low + offset - self._origin
             if start < 0 or start + span > self._limit or (start | steps) % self.align:
                 return None

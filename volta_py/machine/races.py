@@ -106,8 +106,9 @@ class _Table:
 
 def cells_of(access: Access, unit: int) -> tuple[Array, Array]:
     """Each cell that an access touches, with the index of its lane."""
-    items = np.arange(len(access.lanes)) if access.kept is None else access.kept
-    first = spread(access.positions, len(access.lanes))[items] // unit
+    positions, items = spread(access.positions, len(access.lanes)), access.kept
+    first = (positions if items is None else positions[items]) // unit
+    items = np.arange(len(first)) if items is None else items
     count = max(access.size // unit, 1)
     if count == 1:
         return items, first

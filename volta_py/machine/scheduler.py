@@ -21,6 +21,7 @@ from volta_py.machine.memory import Memory
 from volta_py.machine.ordering import Ordering
 from volta_py.machine.races import Access, Races
 from volta_py.machine.regions import Region
+from volta_py.machine.spans import Spans
 from volta_py.machine.values import CONCRETE, Sym, Value
 from volta_py.ptx.program import Block, Instruction
 from volta_py.results import Finding, Location, Verdict
@@ -92,7 +93,7 @@ class Machine:
         self._decode = decode
         self._steps: dict[Block, list[Step]] = {}
         self._constants: list[Value | Callable[[Array], Value]] = []
-        self._spans: dict[int, tuple[Array, tuple[int, int, int, Array]]] = {}
+        self.spans = Spans()
         self._ready: dict[int, list[Group]] = {}
         self._parked: list[tuple[Group, Step, Location]] = []
         self._mechanisms: dict[type, Any] = {}
@@ -128,18 +129,6 @@ class Machine:
 
     def resume(self, group: Group) -> None:
         self._ready.setdefault(group.block.index, []).append(group)
-
-    def span(self, addresses: Array) -> tuple[int, int, int, Array]:
-        """The lowest address, the distance to the highest, the OR of all distances, and the distances."""
-        cached = self._spans.get(id(addresses))
-        if cached is None:
-            if len(self._spans) > 64:
-                self._spans.clear()
-            low = int(addresses.min())
-            relative = addresses - low
-            facts = low, int(addresses.max()) - low, int(np.bitwise_or.reduce(relative)), relative
-            cached = self._spans[id(addresses)] = addresses, facts
-        return cached[1]
 
     def predicate(self, group: Group) -> Value:
         """The group's guard as a value."""

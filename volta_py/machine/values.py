@@ -98,7 +98,9 @@ class Domain:
         if count == 1:
             return [value]
         if type(value) is Pack:
-            if value.bits >= part:
+            if value.bits == part:
+                return list(value.parts)
+            if value.bits > part:
                 return [piece for old in value.parts for piece in self.split(old, value.bits, part)]
             step = part // value.bits
             return [Pack(value.parts[at : at + step], value.bits) for at in range(0, len(value.parts), step)]
@@ -199,13 +201,13 @@ class Domain:
         """An operation that is always recorded: on floats, or between floats and integers."""
         index, bits = self.store.site(site), site.source.bits
         refs: Callable[[Value, int], Lanes] = self._single if site.source is F32 else self.refs
-        emit, emit_once = self.store.emit, self.store.emit_once
+        emit_one, emit_once = self.store.emit_one, self.store.emit_once
 
         def apply(a: Value, b: Value = 0, c: Value = 0) -> Value:
             x = a.refs if type(a) is Sym else refs(a, bits)
             y = b.refs if type(b) is Sym else refs(b, bits)
             z = c.refs if type(c) is Sym else refs(c, bits)
-            return Sym(emit(index, x, y, z) if type(x) is type(y) is type(z) is int else emit_once(index, x, y, z))
+            return Sym(emit_one(index, x, y, z) if type(x) is type(y) is type(z) is int else emit_once(index, x, y, z))
 
         return apply
 

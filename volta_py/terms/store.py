@@ -95,6 +95,7 @@ class Store:
         self._wide_index: dict[int, int] = {}
         self._bases: list[int] = []
         self._calls: list[int] = []
+        self._repeats: dict[int, tuple[Array, Array]] = {}
         self._capacity = 0
         self.columns: list[Array] = [np.empty(0, dtype) for dtype in (np.int32, np.int64, np.int64, np.int64)]
         self._grow(1 << 12)
@@ -107,13 +108,9 @@ class Store:
 
     def emit(self, site: int, a: Lanes = 0, b: Lanes = 0, c: Lanes = 0) -> Lanes:
         """Append one row for each lane, or a single one if all the operands are shared. Returns their refs."""
-        start = self.count
         if type(a) is int and type(b) is int and type(c) is int:
-            if start == self._capacity:
-                self._grow(start + 1)
-            self._site[start], self._a[start], self._b[start], self._c[start] = site, a, b, c
-            self.count = start + 1
-            return self._bases[site] + start
+            return self.emit_one(site, a, b, c)
+        start = self.count
         end = start + len(a if type(a) is not int else b if type(b) is not int else c)
         if end > self._capacity:
             self._grow(end)
@@ -126,11 +123,24 @@ class Store:
         base = self._bases[site]
         return np.arange(base + start, base + end)
 
+    def emit_one(self, site: int, a: int, b: int, c: int) -> int:
+        row = self.count
+        if row == self._capacity:
+            self._grow(row + 1)
+        self._site[row] = site
+        self._a[row] = a
+        self._b[row] = b
+        self._c[row] = c
+        self.count = row + 1
+        return self._bases[site] + row
+
     def emit_once(self, site: int, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
         """`emit`, with one row for lanes that compute the same. A site with no repeats is tested ever less."""
         calls = self._calls[site] = self._calls[site] + 1
         if calls & (calls - 1) or type(a) is type(b) is type(c) is int:
             return self.emit(site, a, b, c)
+        if (shared := self._emit_as_before(site, a, b, c)) is not None:
+            return shared
         x, y, z = np.broadcast_arrays(a, b, c)
         if self.sites[site].op in _COMMUTATIVE:
             x, y = np.minimum(x, y), np.maximum(x, y)
@@ -140,7 +150,22 @@ class Store:
         self._calls[site] = 0
         if len(firsts) == 1:
             return self.emit(site, x.item(0), y.item(0), z.item(0))
+        self._repeats[site] = firsts, inverse
         return self.emit(site, x[firsts], y[firsts], z[firsts])[inverse]
+
+    def _emit_as_before(self, site: int, *operands: Lanes) -> Array | None:
+        """The lanes that repeated each other at this site last time nearly always do so again."""
+        if site not in self._repeats:
+            return None
+        firsts, inverse = self._repeats[site]
+        distinct = []
+        for own in operands:
+            if type(own) is not int and (len(own) != len(inverse) or own[firsts][inverse].tobytes() != own.tobytes()):
+                return None
+            distinct.append(own if type(own) is int else own[firsts])
+        self._calls[site] = 0
+        rows: Array = self.emit(site, *distinct)[inverse]
+        return rows
 
     def row(self, ref: int) -> tuple[Site, int, int, int]:
         index = ref & r.INDEX
