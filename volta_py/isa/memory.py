@@ -70,11 +70,13 @@ def load(ins: Decoded) -> Step:
         return ins.unguarded(poll)
     if count > 1 or not isinstance(target, Register) or target.bits != fmt.bits or fmt.bits == 64:
         return step
-    into, fetch_one = target.key, port.load_one
+    into, fetch_one, recall = target.key, port.load_one, port.unchanging.get
 
     def single(group: Group) -> None:
         regs = group.regs
-        regs[into] = fetch_one(group, regs[base], offset)
+        address = regs[base]
+        value = recall(address + offset) if type(address) is int else None
+        regs[into] = fetch_one(group, address, offset) if value is None else value
 
     return single
 

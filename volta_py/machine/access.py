@@ -24,6 +24,8 @@ from volta_py.terms.store import Op
 if TYPE_CHECKING:
     from volta_py.machine.scheduler import Machine
 
+_REMEMBERED = 1 << 18
+
 
 @dataclass(slots=True)
 class Place:
@@ -50,6 +52,8 @@ class Port:
         # The region of the last access, which is nearly always that of the next.
         self.region: Region | None = None
         self._origin, self._limit = 0, -1
+        # What `load_one` has read from inputs, by address. A write to one of them restarts the run.
+        self.unchanging = machine.unchanging.setdefault((space, self.size, self.align), {})
 
     def load_one(self, group: Group, base: Value, offset: int) -> Value:
         """`load` for one element, with a short cut for a lone thread: reference kernels often have just one."""
@@ -57,7 +61,10 @@ class Port:
         if type(base) is int and region is not None and region.copies == 1 and group.guard is None:
             start = base + offset - self._origin
             if 0 <= start <= self._limit and not start % self.align and (not region.tracked or self.machine.solitary):
-                return region.read_at(start, self.size)
+                value = region.read_at(start, self.size)
+                if not region.tracked and region.space == "global" and len(self.unchanging) < _REMEMBERED:
+                    self.unchanging[base + offset] = value
+                return value
         return self.load(group, base, offset)[0]
 
     def load(self, group: Group, base: Value, offset: int = 0, logged: list[Access] | None = None) -> list[Value]:

@@ -94,6 +94,7 @@ class Machine:
         self._steps: dict[Block, list[Step]] = {}
         self._constants: list[Value | Callable[[Array], Value]] = []
         self.spans = Spans()
+        self.unchanging: dict[tuple[str, int, int], dict[int, Value]] = {}  # For ports, by space, size and alignment.
         self._ready: dict[int, list[Group]] = {}
         self._parked: list[tuple[Group, Step, Location]] = []
         self._mechanisms: dict[type, Any] = {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -121,12 +120,13 @@ class Sums:
         mixed = kept & (a_input != b_input)
         mixed &= (np.bincount(pair_owners[mixed], minlength=len(counts)) >= _LONG)[pair_owners]
         other = kept & ~mixed
-        weights = _by_owner(np.where(a_input, b, a)[mixed], pair_owners[mixed], len(counts))
-        variables = _by_owner(np.where(a_input, a, b)[mixed] & r.INDEX, pair_owners[mixed], len(counts))
-        factors = _by_owner(np.stack([a[other], b[other]], axis=1), pair_owners[other], len(counts))
-        plain = _by_owner(addends, addend_owners, len(counts))
-        for dot, w, v, f, p in zip(dots, weights, variables, factors, plain, strict=True):
-            yield Flat(dot, w.tobytes(), v.tobytes(), tuple(f.ravel().tolist()), tuple(p.tolist()))
+        weighted = _by_owner(pair_owners[mixed], len(counts), a.itemsize)
+        weights = np.where(a_input, b, a)[mixed].tobytes()
+        variables = (np.where(a_input, a, b)[mixed] & r.INDEX).tobytes()
+        factors, plain = tuple(np.stack([a[other], b[other]], axis=1).ravel().tolist()), tuple(addends.tolist())
+        parts = weighted, _by_owner(pair_owners[other], len(counts), 2), _by_owner(addend_owners, len(counts), 1)
+        for dot, w, f, p in zip(dots, *parts, strict=True):
+            yield Flat(dot, weights[w], variables[w], factors[f], plain[p])
 
     def _terms(self, rows: Array, owners: Array) -> tuple[Array, Array, Array, Array, Array]:
         """The keys of the two factors of each product and of each plain addend, with their chains, in order."""
@@ -296,9 +296,10 @@ def _in_order(parts: Sequence[tuple[Array, ...]]) -> list[Array]:
     return [column.take(order) for column in columns]
 
 
-def _by_owner(values: Array, owners: Array, count: int) -> Iterator[Array]:
-    edges = owners.searchsorted(np.arange(count + 1)).tolist()
-    return (values[start:end] for start, end in itertools.pairwise(edges))
+def _by_owner(owners: Array, count: int, width: int) -> Iterator[slice]:
+    """Where each owner's items lie in a sequence that has `width` entries for each item."""
+    edges = (owners.searchsorted(np.arange(count + 1)) * width).tolist()
+    return map(slice, edges, edges[1:])
 
 
 def _dots(a: Array, b: Array, owners: Array, count: int) -> list[Dot | None]:
