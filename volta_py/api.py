@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, TypedDict, Unpack
 
@@ -14,7 +14,7 @@ from volta_py.report.text import render
 from volta_py.results import CaseError, Result
 
 Path = str | os.PathLike[str]
-_LAUNCH = ("kernel", "grid", "block", "shared")
+_LAUNCH = ("kernel", "grid", "block", "shared", "blocks")
 
 
 class AuditOptions(TypedDict, total=False):
@@ -24,6 +24,7 @@ class AuditOptions(TypedDict, total=False):
     grid: Extent | None
     block: Extent | None
     shared: int | None
+    blocks: Sequence[Extent] | None
     args: Mapping[Any, Any] | None
     timeout: float
     strict: bool
@@ -37,11 +38,13 @@ class CheckOptions(AuditOptions, total=False):
     ref_grid: Extent | None
     ref_block: Extent | None
     ref_shared: int | None
+    ref_blocks: Sequence[Extent] | None
     ref_args: Mapping[Any, Any] | None
     opt_kernel: str | None
     opt_grid: Extent | None
     opt_block: Extent | None
     opt_shared: int | None
+    opt_blocks: Sequence[Extent] | None
     opt_args: Mapping[Any, Any] | None
 
 

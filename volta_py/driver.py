@@ -5,8 +5,8 @@ from __future__ import annotations
 import gc
 import math
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,14 +14,27 @@ import numpy as np
 from volta_py.case.bind import Binder, BoundLaunch, Modules
 from volta_py.case.buffers import Buffer
 from volta_py.case.model import Case
+from volta_py.grids.classes import classify, listing, obstacle
+from volta_py.grids.layout import Layout
+from volta_py.grids.members import Inseparable
+from volta_py.grids.pairing import pick
+from volta_py.grids.steps import surveying
+from volta_py.grids.survey import Survey
 from volta_py.isa import decode
-from volta_py.limits import Deadline, Undecided
+from volta_py.limits import FEWER, Deadline, Undecided
+from volta_py.machine.scheduler import Plan
 from volta_py.machine.side import run_side
 from volta_py.prover.compare import Comparison
 from volta_py.prover.duties import examine
 from volta_py.prover.judge import Judge, Side
 from volta_py.results import CaseError, Counterexample, Finding, Result, Scope, Verdict
+from volta_py.terms.refs import Array
+from volta_py.terms.store import OverBudget
 from volta_py.terms.trace import Output
+
+CLASS_BLOCKS = 8  # Classes are tried from this many blocks,
+PLAIN_THREADS, _PLAIN_ROWS = 1 << 14, 1 << 20  # unless a run of them all is no larger than this.
+_COLLECTED_ROWS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -57,21 +70,22 @@ def analyse(case: Case, compares: bool, options: Options, modules: Modules, infe
     binder = Binder(case, modules)
     judge = Judge(binder.inputs, options.exact_constants, options.deadline)
     bound: dict[str, list[BoundLaunch]] = {}
-    elements, counterexample = 0, None
+    decision = _Decision(binder, judge, compares, options)
     try:
         bound = {name: binder.side(name, launches) for name, launches in sides.items() if launches}
         with _without_cycle_collection():
-            elements, counterexample = _decide(binder, bound, judge, compares, options)
+            decision.make(bound)
     except Undecided as limit:
         judge.findings.append(limit.finding)
     except (MemoryError, RecursionError):
-        hint = "Use smaller sizes, or check fewer blocks with `blocks` in the case file."
-        judge.findings.append(Finding(Verdict.UNKNOWN, "memory ran out, or the terms nest too deeply", hint=hint))
+        judge.findings.append(Finding(Verdict.UNKNOWN, "memory ran out, or the terms nest too deeply", hint=FEWER))
     finally:
         judge.worker.close()
     launches = [launch for own in bound.values() for launch in own]
     total = sum(math.prod(launch.grid) for launch in launches)
-    scope = Scope(sum(len(launch.blocks or ()) or math.prod(launch.grid) for launch in launches), total, elements)
+    scope = Scope(
+        sum(len(launch.blocks or ()) or math.prod(launch.grid) for launch in launches), total, decision.elements
+    )
     findings = tuple(sorted(judge.findings, key=lambda finding: list(Verdict).index(finding.kind)))
     verdict = findings[0].kind if findings else Verdict.EQUIVALENT if compares else Verdict.SAFE
     return Result(
@@ -80,50 +94,138 @@ def analyse(case: Case, compares: bool, options: Options, modules: Modules, infe
         scope,
         tuple(judge.assumptions),
         findings,
-        counterexample,
+        decision.counterexample,
         tuple(judge.notes),
         tuple(inferred),
         round(time.monotonic() - options.deadline.start, 3),
     )
 
 
-def _decide(
-    binder: Binder, bound: dict[str, list[BoundLaunch]], judge: Judge, compares: bool, options: Options
-) -> tuple[int, Counterexample | None]:
-    outputs = {name: _output(buffer) for name, buffer in binder.buffers.items() if buffer.role != "scratch"}
-    runs: dict[str, list[Side]] = {name: [] for name in bound}
+class _Decision:
+    """Runs the sides, examines each, and compares them."""
 
-    def faulty() -> bool:
-        return any(finding.kind.exit_status == 1 for finding in judge.findings)
+    def __init__(self, binder: Binder, judge: Judge, compares: bool, options: Options) -> None:
+        self.binder, self.judge, self.compares, self.options = binder, judge, compares, options
+        self.outputs = {name: _output(buffer) for name, buffer in binder.buffers.items() if buffer.role != "scratch"}
+        self.elements = 0
+        self.counterexample: Counterexample | None = None
 
-    for name, launches in bound.items():
-        for trace in run_side(launches, binder.buffers, binder.inputs, decode, options.deadline, options.strict):
+    def make(self, bound: dict[str, list[BoundLaunch]]) -> None:
+        """Small grids are simply run. Large ones go by classes of blocks, or else are run if they can be."""
+        launches = [launch for own in bound.values() for launch in own]
+        blocks = [math.prod(launch.grid) for launch in launches]
+        reason = ""
+        if all(launch.blocks is None for launch in launches) and max(blocks) >= CLASS_BLOCKS:
+            reason = next(filter(None, map(obstacle, bound.values())), "")
+            threads = max(count * math.prod(launch.block) for count, launch in zip(blocks, launches, strict=True))
+            if not reason and threads <= PLAIN_THREADS:
+                with suppress(OverBudget), self._undone_on_failure():
+                    return self._plainly(bound, _PLAIN_ROWS)
+            try:
+                if not reason:
+                    with self._undone_on_failure():
+                        return self._by_classes({name: launch for name, (launch,) in bound.items()})
+            except Inseparable as failure:
+                reason = str(failure)
+        self._plainly(bound, reason=reason)
+
+    @contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        judge = self.judge
+        try:
+            yield
+        except (OverBudget, Inseparable):
+            judge.findings, judge.assumptions, judge.notes = [], {}, {}
+            raise
+
+    def _faulty(self) -> bool:
+        return any(finding.kind.exit_status == 1 for finding in self.judge.findings)
+
+    def _run(
+        self,
+        name: str,
+        launches: list[BoundLaunch],
+        budget: int | None = None,
+        survey: Survey | None = None,
+        wanted: Mapping[str, Array] | None = None,
+        reason: str = "",
+    ) -> list[Side]:
+        binder, judge, options, sides = self.binder, self.judge, self.options, []
+        steps, memory = (surveying(survey, decode), survey.memory) if survey else (decode, None)
+        plan = Plan(options.strict, budget, reason)
+        for trace in run_side(launches, binder.buffers, binder.inputs, steps, options.deadline, plan, memory):
             before, rows = len(judge.findings), trace.store.count
-            runs[name].append(examine(judge, name, trace, outputs, compares and not faulty()))
+            if wanted is not None:
+                trace.outputs = {own: trace.outputs[own].among(wanted[own]) for own in trace.outputs}
+            if survey and trace.complete:
+                survey.finish()
+            sides.append(examine(judge, name, trace, self.outputs, self.compares and not self._faulty()))
             del trace
-            if rows > 100_000:
+            if rows > _COLLECTED_ROWS:
                 gc.collect()  # The machine's closures form cycles that hold its store.
             if len(judge.findings) > before:
                 break
-    complete = all(side.complete for own in runs.values() for side in own)
-    assert complete or judge.findings, "a run that stops early must say why"
-    if not compares or faulty() or not complete:
-        return 0, None
-    sampled = any(launch.blocks is not None for own in bound.values() for launch in own)
-    (ref, *other_refs), (opt, *other_opts) = runs["ref"], runs["opt"]
-    pairs = [(own, opt) for own in other_refs if own.outputs != ref.outputs]
-    pairs += [(ref, own) for own in other_opts if own.outputs != opt.outputs]
-    for pair in ((ref, opt), *pairs):
-        comparison, before = Comparison(judge, outputs, *pair, sampled), len(judge.findings)
-        if not comparison.pairs and not judge.findings:
+        assert all(side.complete for side in sides) or judge.findings, "a run that stops early must say why"
+        return sides
+
+    def _plainly(self, bound: dict[str, list[BoundLaunch]], budget: int | None = None, reason: str = "") -> None:
+        runs = {name: self._run(name, launches, budget, reason=reason) for name, launches in bound.items()}
+        if not self.compares or self._faulty() or not all(side.complete for own in runs.values() for side in own):
+            return
+        sampled = any(launch.blocks is not None for own in bound.values() for launch in own)
+        (ref, *other_refs), (opt, *other_opts) = runs["ref"], runs["opt"]
+        pairs = [(own, opt) for own in other_refs if own.outputs != ref.outputs]
+        pairs += [(ref, own) for own in other_opts if own.outputs != opt.outputs]
+        before = len(self.judge.findings)
+        for pair in ((ref, opt), *pairs):
+            self._compare(*pair, sampled)
+            if len(self.judge.findings) > before:
+                break
+
+    def _compare(self, ref: Side, opt: Side, sampled: bool) -> None:
+        comparison = Comparison(self.judge, self.outputs, ref, opt, sampled)
+        if not comparison.pairs and not self.judge.findings:
             problem = (
                 "the listed blocks write no output element in common" if sampled else "neither side writes an output"
             )
             raise CaseError(f"{problem}, so there is nothing to compare. Check the roles, sizes and arguments")
         comparison.run()
-        if len(judge.findings) > before:
-            break
-    return len(comparison.pairs), comparison.counterexample
+        self.elements, self.counterexample = len(comparison.pairs), comparison.counterexample
+
+    def _by_classes(self, launches: dict[str, BoundLaunch]) -> None:
+        sides = {name: Side(name, True) for name in launches}
+        layouts = [self._survey(launch, sides[name]) for name, launch in launches.items()]
+        if not self.compares or self.judge.findings or layouts[0] is None or layouts[1] is None:
+            return
+        picks = pick(layouts[0], layouts[1], self.binder.buffers)
+        for side, layout, blocks in zip(sides.values(), layouts, picks.blocks, strict=True):
+            assert layout is not None
+            for batch in layout.batches(blocks):
+                side.absorb(*self._run(side.name, [listing(launches[side.name], batch)], wanted=picks.elements))
+            side.keep_only(picks.elements)
+        if not self.judge.findings:
+            self._compare(sides["ref"], sides["opt"], sampled=False)
+            assert self.elements == sum(map(len, picks.elements.values())), "a picked element is written"
+            self.elements = picks.covered
+
+    def _survey(self, launch: BoundLaunch, side: Side) -> Layout | None:
+        """Examine one block of each class, and look for races between all of them."""
+
+        def run(leader: BoundLaunch, survey: Survey) -> None:
+            side.absorb(*self._run(side.name, [leader], survey=survey))
+
+        try:
+            classes = classify(launch, self.binder.buffers, run)
+            layout = None if classes is None else Layout(classes)
+            if layout and layout.clash:
+                tensor, *blocks = layout.clash
+                self._run(side.name, [listing(launch, sorted(blocks))])
+                raise Inseparable(f"several of its blocks update the same part of `{tensor}`")
+        except Inseparable:
+            if self._faulty():
+                return None
+            raise
+        return layout
 
 
 def _output(buffer: Buffer) -> Output:

@@ -7,6 +7,7 @@ import time
 from volta_py.results import Finding, Location, Verdict
 
 DEFAULT_TIMEOUT = 600.0
+FEWER = "Use smaller sizes, or pick blocks with `--blocks 0,0` or with `blocks = [[0, 0, 0]]` in a case file."
 
 
 class Undecided(Exception):
@@ -29,6 +30,12 @@ class OutOfBudget(Undecided):
     """Time or memory ran out, so nothing further is tried."""
 
 
+def too_large(blocks: int, reason: str = "") -> OutOfBudget:
+    return OutOfBudget(
+        f"a grid of {blocks:,} blocks is too large to run whole" + f", and {reason}" * bool(reason), FEWER
+    )
+
+
 class Deadline:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
@@ -41,6 +48,6 @@ class Deadline:
         if self.remaining() <= 0:
             raise OutOfBudget(
                 f"the time limit of {self.seconds:g} s ran out while {activity}",
-                "Raise --timeout, use smaller sizes, or check fewer blocks with `blocks` in the case file.",
+                FEWER.replace("Use", "Raise --timeout, use"),
                 *locations,
             )

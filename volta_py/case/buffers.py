@@ -32,6 +32,7 @@ class Buffer:
     role: str
     input: Input | None
     constants: Callable[[Array], Array] | None
+    uniform: bool = False  # Whether the constants are all the same.
 
     @property
     def size(self) -> int:
@@ -53,7 +54,7 @@ def buffer(name: str, tensor: Tensor, inputs: Inputs) -> Buffer:
         return Buffer(name, fmt, shape, tensor.role, inputs.declare(name, fmt, shape, *_bounds(tensor, fmt)), None)
     if tensor.min is not None or tensor.max is not None:
         raise CaseError("`min` and `max` are preconditions on symbolic contents, which this tensor does not have")
-    return Buffer(name, fmt, shape, tensor.role, None, constants)
+    return Buffer(name, fmt, shape, tensor.role, None, constants, tensor.fill is not None)
 
 
 def scalar(name: str, declared: Scalar, inputs: Inputs) -> Input:

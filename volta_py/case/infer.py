@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +26,7 @@ class Flags:
     grid: Extent | None = None
     block: Extent | None = None
     shared: int | str | None = None
+    blocks: Sequence[Extent] | None = None
     args: Mapping[Any, Any] = field(default_factory=dict)
     own_args: Mapping[Any, Any] = field(default_factory=dict)  # Those given for this side alone.
 
@@ -116,4 +117,5 @@ def _launch(side: str, flags: Flags, program: Program, given: dict[int, Any], in
         shared = MAX_SHARED
         inferred.append(f"{side}: {shared} bytes of dynamic shared memory, the most a block can have")
     args = [given[position] for position in range(len(program.kernel.parameters))]
-    return Launch(flags.file, args, 1 if flags.grid is None else flags.grid, flags.block, program.kernel.name, shared)
+    grid, blocks = 1 if flags.grid is None else flags.grid, "all" if flags.blocks is None else flags.blocks
+    return Launch(flags.file, args, grid, flags.block, program.kernel.name, shared, blocks)

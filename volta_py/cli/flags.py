@@ -40,6 +40,8 @@ def _add_launch(parser: argparse.ArgumentParser, side: str = "") -> None:
     group = parser.add_argument_group(title)
     for name, (metavar, text) in _LAUNCH.items():
         group.add_argument(f"--{prefix}{name}", metavar=metavar, help=None if side else text)
+    text = "check only this block, such as 63,63; may be repeated"
+    group.add_argument(f"--{prefix}blocks", action="append", metavar="INDEX", help=None if side else text)
     text = "a concrete value for a parameter, by its name or its position from 0; may be repeated"
     dest = f"{side}_args".lstrip("_")
     group.add_argument(f"--{prefix}arg", action=_Argument, dest=dest, metavar="NAME=VALUE", help=None if side else text)

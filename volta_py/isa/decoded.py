@@ -221,7 +221,8 @@ class Decoded:
         if value is None:
             return self.unmodelled(f"the special register `{name}`", fmt)
         value = value.item(0) if isinstance(value, np.ndarray) and (value == value[0]).all() else value
-        return wrap(value, fmt.bits)
+        value = wrap(value, fmt.bits)
+        return self.domain.block_index("xyz".index(name[-1]), value, fmt.bits) if name.startswith("%ctaid") else value
 
 
 def _direct(function: Function, target: int, keys: list[int]) -> Step:

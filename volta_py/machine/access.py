@@ -58,7 +58,13 @@ class Port:
     def load_one(self, group: Group, base: Value, offset: int) -> Value:
         """`load` for one element, with a short cut for a lone thread: reference kernels often have just one."""
         region = self.region
-        if type(base) is int and region is not None and region.copies == 1 and group.guard is None:
+        if (
+            type(base) is int
+            and region is not None
+            and region.copies == 1
+            and group.guard is None
+            and not region.watcher
+        ):
             start = base + offset - self._origin
             if 0 <= start <= self._limit and not start % self.align and (not region.tracked or self.machine.solitary):
                 value = region.read_at(start, self.size)

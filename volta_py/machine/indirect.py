@@ -36,6 +36,8 @@ def gather(port: Port, group: Group, base: Value, offset: int) -> list[Value] | 
     port.enter(region)
     if region.input is None or region.tracked or port.size < region.input.format.size:
         return None
+    if region.watcher:
+        region.watcher(region, 0, region.size, False)
     fmt = region.input.format
     start = _checked_offset(port, group, region, base, offset)
     add = domain.integer(Op.IADD, U64, location)

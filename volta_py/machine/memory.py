@@ -6,13 +6,15 @@ and an index that runs off one array is out of bounds instead of landing in the 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from volta_py.case.bind import BoundLaunch, Field, Pointer, TensorMap
 from volta_py.case.buffers import Buffer
 from volta_py.formats import PTX_TYPES, U8, U32, Format
 from volta_py.limits import Unsupported
-from volta_py.machine.regions import Region
+from volta_py.machine.regions import Region, Watcher
 from volta_py.machine.values import Domain, Sym
 from volta_py.ptx.names import plain_name
 from volta_py.ptx.syntax import Number, Operand, Variable, Vector
@@ -36,8 +38,16 @@ def window(addresses: Lanes) -> Lanes:
 
 
 class Memory:
-    def __init__(self, domain: Domain, inputs: Inputs, buffers: dict[str, Buffer], tracked: set[str]) -> None:
-        """`tracked` names the global regions that are known to be written."""
+    def __init__(
+        self,
+        domain: Domain,
+        inputs: Inputs,
+        buffers: Mapping[str, Buffer],
+        tracked: set[str],
+        watcher: Watcher | None = None,
+    ) -> None:
+        """`tracked` names the global regions that are known to be written. `watcher` sees all global accesses."""
+        self._watcher = watcher
         self.domain = domain
         self.inputs = inputs
         self.tracked = tracked
@@ -80,6 +90,7 @@ class Memory:
 
     def _place(self, region: Region, start: int = 0) -> Region:
         """Windows are scattered, so that a wild offset is unlikely to land in one that is in use."""
+        region.watcher = self._watcher if region.space == "global" else None
         narrow = region.space in self._narrow_spaces
         count = _SHARED_WINDOWS if narrow else _WINDOWS
         for attempt in range(count):

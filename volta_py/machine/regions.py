@@ -21,6 +21,8 @@ PAGE_BITS = 12
 _PAGE = 1 << PAGE_BITS
 _DENSE = 1 << 18
 
+Watcher = Callable[["Region", Lanes, int, bool], None]  # Told the positions and size of an access, and if it writes.
+
 
 class Region:
     """Cells of `granule` bytes, each holding a ref. The granule shrinks to the narrowest store seen.
@@ -49,6 +51,7 @@ class Region:
         self.tracked = False  # Whether accesses are logged for the race check.
         self.read_untracked = False
         self.has_guarded_stores = False
+        self.watcher: Watcher | None = None
         self.log: list[Access] = []
         self.reset(1)
 
@@ -78,7 +81,7 @@ class Region:
         return element if self.space == "global" else f"{self.space} {element}"
 
     def read_at(self, position: int, size: int) -> Value:
-        """`read`, quickly, at one position."""
+        """`read`, quickly, at one position. It tells no watcher."""
         if size == self.granule and self._pages is None and self.written:
             ref = self._cells.item(position // size)
             return ref if ref < r.LIMIT else Sym(ref)
@@ -87,6 +90,8 @@ class Region:
         return self.read(position, size)
 
     def read(self, positions: Lanes, size: int) -> Value:
+        if self.watcher:
+            self.watcher(self, positions, size, False)
         if not self.written and self.input is not None:
             width = self.input.format.size
             first = self.input.ref + (positions >> (width.bit_length() - 1))
@@ -104,6 +109,8 @@ class Region:
 
     def write(self, positions: Lanes, size: int, value: Value) -> list[Lanes]:
         """Returns the refs stored, cell by cell."""
+        if self.watcher:
+            self.watcher(self, positions, size, True)
         if type(value) is Pack:
             value = self.domain.settle(value)
         finest = value.bits // 8 if type(value) is Pack else size
@@ -124,7 +131,7 @@ class Region:
     def contents(self) -> Contents:
         """The elements that were written."""
         assert self.format is not None
-        width = self.format.size
+        width, self.watcher = self.format.size, None
         positions = np.flatnonzero(self._dirty) * self.granule
         if self._pages is not None:
             positions = np.array(self._owners)[positions >> PAGE_BITS] << PAGE_BITS | positions & (_PAGE - 1)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from volta_py.case.bind import BoundLaunch
-from volta_py.limits import Deadline, OutOfBudget, Undecided, Unsupported
+from volta_py.limits import Deadline, OutOfBudget, Undecided, Unsupported, too_large
 from volta_py.machine.branches import Branches
 from volta_py.machine.copies import Copies
 from volta_py.machine.geometry import WARP, Geometry
@@ -27,6 +27,7 @@ from volta_py.ptx.program import Block, Instruction
 from volta_py.results import Finding, Location, Verdict
 from volta_py.terms.integers import wrap
 from volta_py.terms.refs import Array, spread
+from volta_py.terms.store import MAX_ROWS
 from volta_py.terms.trace import Trace, Unreachable, Written
 
 WAVE_LANES = 1 << 14
@@ -34,6 +35,7 @@ MAX_THREADS = 1 << 25
 _SLICE = 4096  # How many blocks a group runs before the clock is read.
 
 Step = Callable[[Group], bool | None]  # Returns True if it has taken the group over, to wait.
+Decode = Callable[["Machine", Instruction, Block], Step]
 T = TypeVar("T", bound=Mechanism)
 
 
@@ -50,6 +52,8 @@ class Plan:
     """How to run a side. A run that finds the plan too hopeful amends it and restarts."""
 
     strict: bool = False
+    budget: int | None = None  # Of rows, for a run that is only a trial.
+    inseparable: str = ""  # Why the blocks are not taken by classes, in case they turn out too many.
     tracked: set[str] = field(default_factory=set)  # The inputs that are written after all.
     matrix_barriers: bool = False  # Whether `.aligned` matrix instructions order their warp.
     winners: list[int] = field(default_factory=list)  # Which candidate comes last at each ticket counter,
@@ -64,7 +68,7 @@ class Machine:
         trace: Trace,
         plan: Plan,
         deadline: Deadline,
-        decode: Callable[[Machine, Instruction, Block], Step],
+        decode: Decode,
     ) -> None:
         self.launch, self.program = launch, launch.program
         self.memory, self.domain = memory, memory.domain
@@ -72,10 +76,7 @@ class Machine:
         self.geometry = Geometry(launch.grid, launch.block, launch.blocks)
         size = self.geometry.count * self.geometry.stride
         if size > MAX_THREADS:
-            raise OutOfBudget(
-                f"a grid of {self.geometry.count:,} blocks is too large to run whole",
-                "Pick some with `blocks = [[0, 0, 0], ...]` in a case file, or use a smaller grid.",
-            )
+            raise too_large(self.geometry.count, plan.inseparable)
         self.ordering = Ordering(self.geometry)
         self.races = Races(self.geometry, self.ordering, trace, plan.strict)
         self.guards = Guards(self.domain)
@@ -106,9 +107,14 @@ class Machine:
             self.mechanism(Copies)
         blocks = self.geometry.count
         per_wave = blocks if self.branches.blocks_communicate else max(WAVE_LANES // self.geometry.stride, 1)
+        # One block goes ahead of a long launch, so that a hopeless one is given up early.
+        edges = [0, *range(1, blocks, per_wave), blocks] if blocks > per_wave else [0, blocks]
+        store, rows = self.domain.store, self.domain.store.count
         try:
-            for first in range(0, blocks, per_wave):
-                self._run_wave(first, min(first + per_wave, blocks))
+            for first, end in itertools.pairwise(edges):
+                if first == 1 and not self.plan.budget and (store.count - rows) * blocks > 2 * MAX_ROWS:
+                    raise too_large(blocks, self.plan.inseparable)
+                self._run_wave(first, end)
         except (Halt, Undecided) as stop:
             if not isinstance(stop, OutOfBudget):
                 self._check_races(list(self.memory.windows.values()), clear=True)

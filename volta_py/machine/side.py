@@ -9,9 +9,8 @@ from volta_py.case.bind import BoundLaunch
 from volta_py.case.buffers import Buffer
 from volta_py.limits import Deadline, OutOfBudget, Undecided
 from volta_py.machine.memory import Memory
-from volta_py.machine.scheduler import Halt, Machine, Plan, Restart, Step
+from volta_py.machine.scheduler import Decode, Halt, Machine, Plan, Restart
 from volta_py.machine.values import Domain
-from volta_py.ptx.program import Block, Instruction
 from volta_py.results import Finding, Verdict
 from volta_py.terms.inputs import Inputs
 from volta_py.terms.known import Known
@@ -26,18 +25,23 @@ def run_side(
     launches: list[BoundLaunch],
     buffers: dict[str, Buffer],
     inputs: Inputs,
-    decode: Callable[[Machine, Instruction, Block], Step],
+    decode: Decode,
     deadline: Deadline,
-    strict: bool,
+    plan: Plan,
+    new_memory: Callable[[Store, Inputs, set[str]], Memory] | None = None,
 ) -> Iterator[Trace]:
     """One trace; or, where tickets decide who comes last, one for each choice of who does."""
 
     def run(plan: Plan) -> Trace:
-        store = Store()
+        store = Store(plan.budget)
         trace = Trace(store, Known(store, inputs))
         plan.candidates = []
         try:
-            memory = Memory(Domain(store), inputs, buffers, plan.tracked)
+            memory = (
+                new_memory(store, inputs, plan.tracked)
+                if new_memory
+                else Memory(Domain(store), inputs, buffers, plan.tracked)
+            )
             for launch in launches:
                 Machine(launch, memory, trace, plan, deadline, decode).run()
         except Halt:
@@ -55,7 +59,6 @@ def run_side(
             trace.assumptions[MATRIX_BARRIERS] = None
         return trace
 
-    plan = Plan(strict)
     while True:
         try:
             traces = [run(plan)]

@@ -1,6 +1,6 @@
 """What a register holds across a group of lanes, and the operations that instructions are written against.
 
-A value is concrete bits (an int that all lanes share, or an array), a `Sym`, or a `Pack`.
+A value is concrete bits (an int that all lanes share, or an array), a `Sym`, a `Pack`, or `Separated`.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from volta_py.terms.integers import folder, wrap
 from volta_py.terms.refs import Array, Lanes, every, some, where
 from volta_py.terms.store import Op, Site, Store
 
-Value = Any  # Lanes | Sym | Pack. Hot paths dispatch on `type(value)`, which a checker cannot follow.
+Value = Any  # Lanes | Sym | Pack | Separated. Hot paths dispatch on `type(value)`, which a checker cannot follow.
 CONCRETE = (int, np.ndarray)
 
 
@@ -40,6 +40,17 @@ class Pack:
         self.bits = bits
 
 
+class Separated:
+    """An integer that depends on the block: the running block's `lanes`, and how the others differ (see `grids/`)."""
+
+    __slots__ = ("bits", "lanes", "shift")
+
+    def __init__(self, lanes: Lanes, shift: tuple[tuple[int, int], ...], bits: int) -> None:
+        self.lanes = lanes
+        self.shift = shift
+        self.bits = bits
+
+
 def from_refs(refs: Lanes) -> Value:
     return refs if type(refs) is int and refs < r.LIMIT else Sym(refs)
 
@@ -53,6 +64,8 @@ def take(value: Value, pick: Array | int) -> Value:
         return value if type(value.refs) is int else from_refs(take(value.refs, pick))
     if kind is Pack:
         return Pack([take(part, pick) for part in value.parts], value.bits)
+    if kind is Separated:
+        return Separated(take(value.lanes, pick), value.shift, value.bits)
     return value
 
 
@@ -152,6 +165,10 @@ class Domain:
         if key not in self._selects:
             self._selects[key] = self.store.site(Site(op, UNSIGNED[bits], UNSIGNED[bits], at))
         return from_refs(where(decided, chosen, self.store.emit_once(self._selects[key], condition, x, y)))
+
+    def block_index(self, axis: int, value: Lanes, bits: int) -> Value:
+        """`%ctaid` along an axis."""
+        return value
 
     def unstored(self, value: Value) -> Value:
         """The same value, but not as the STORE row that says an element is written only under a guard."""

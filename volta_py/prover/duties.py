@@ -19,7 +19,7 @@ from volta_py.results import Finding, Verdict
 from volta_py.terms import refs as r
 from volta_py.terms.inputs import element_name
 from volta_py.terms.store import Op
-from volta_py.terms.trace import Agree, Obligation, Output, Trace, Written
+from volta_py.terms.trace import Agree, Obligation, Output, Trace, Written, grouping
 from volta_py.terms.walk import postorder
 
 
@@ -56,7 +56,8 @@ def examine(judge: Judge, name: str, trace: Trace, outputs: Mapping[str, Output]
         message = "IEEE arithmetic and real arithmetic give different integers, or take different branches, here"
         hint = "The constants that meet here are rounded. Compute the index or the bound in integers."
         trace.report(Finding(Verdict.UNKNOWN, message, (site.location,) if site.location else (), hint))
-    judge.findings += [own for found in trace.findings if (own := replace(found, side=name)) not in judge.findings]
+    known = {(own.side, grouping(own)) for own in judge.findings}  # From other runs of this side.
+    judge.findings += [replace(own, side=name) for own in trace.findings if (name, grouping(own)) not in known]
     judge.assumptions.update({**trace.assumptions, **judge.extended.assumptions})
     judge.notes.update(trace.notes)
     return side

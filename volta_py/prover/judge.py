@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from volta_py.formats import Format
@@ -16,6 +17,7 @@ from volta_py.prover.witness import Claim, Witness
 from volta_py.prover.worker import Worker
 from volta_py.results import Finding, Location, Verdict
 from volta_py.terms.inputs import Inputs
+from volta_py.terms.refs import Array
 
 THOROUGH_FAILURES = 3  # After this many undecided claims, the rest get only the cheap steps.
 _SHOWN_INPUTS = 6
@@ -31,6 +33,17 @@ class Side:
     complete: bool
     outputs: dict[str, dict[int, Element]] = field(default_factory=dict)
     origins: dict[Node, Location] = field(default_factory=dict)
+
+    def absorb(self, other: Side) -> None:
+        """Add a run of further blocks."""
+        self.complete &= other.complete
+        self.origins.update(other.origins)
+        for name, elements in other.outputs.items():
+            self.outputs.setdefault(name, {}).update(elements)
+
+    def keep_only(self, indices: Mapping[str, Array]) -> None:
+        for name, elements in self.outputs.items():
+            self.outputs[name] = {index: elements[index] for index in indices[name].tolist() if index in elements}
 
 
 class Judge:

@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 
 from volta_py.formats import U64, Format
-from volta_py.limits import OutOfBudget
+from volta_py.limits import FEWER, OutOfBudget
 from volta_py.results import Location
 from volta_py.terms import refs as r
 from volta_py.terms.refs import Array, Lanes
 
 MAX_ROWS = 1 << 28
+
+
+class OverBudget(Exception):
+    """A run that was only worth making if it was small is not."""
 
 
 class Op(IntEnum):
@@ -85,7 +89,9 @@ class Site:
 
 
 class Store:
-    def __init__(self) -> None:
+    def __init__(self, budget: int | None = None) -> None:
+        """Beyond `budget` rows, `OverBudget` is raised."""
+        self._budget = budget
         self.sites: list[Site] = []
         self.wide: list[int] = []
         self.origins: list[str] = []  # What each UNWRITTEN ref was read from, by the top bits of its index.
@@ -209,11 +215,10 @@ class Store:
         return r.UNWRITTEN + len(self.origins) - 1
 
     def _grow(self, needed: int) -> None:
+        if self._budget is not None and needed + self.listed > self._budget:
+            raise OverBudget
         if needed > MAX_ROWS:
-            raise OutOfBudget(
-                f"the kernel performs more than {MAX_ROWS:,} operations on data",
-                "Use smaller sizes, or check fewer blocks with `blocks` in the case file.",
-            )
+            raise OutOfBudget(f"the kernel performs more than {MAX_ROWS:,} operations on data", FEWER)
         # Pages that are never touched cost nothing, so a large step only saves copying.
         self._capacity = min(max(needed, 4 * self._capacity), MAX_ROWS)
         self._site = self._a = self._b = self._c = memoryview(b"")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from volta_py.formats import Format
 from volta_py.results import Finding, Location
 from volta_py.terms.known import Known
@@ -61,6 +63,15 @@ class Contents:
     refs: Array
     blank: int | None  # The ref that this tensor's unwritten elements hold, if it starts unwritten.
 
+    def among(self, indices: Array) -> Contents:
+        kept = np.isin(self.indices, indices)
+        return Contents(self.indices[kept], self.refs[kept], self.blank)
+
+
+def grouping(finding: Finding) -> object:
+    """What the repeats of a finding share."""
+    return finding.kind, frozenset((own.file, own.line) for own in finding.locations) or finding.message
+
 
 @dataclass
 class Trace:
@@ -82,7 +93,6 @@ class Trace:
 
     def report(self, finding: Finding) -> None:
         """Record a finding, grouped with any earlier one of its kind at the same instructions."""
-        places = frozenset((location.file, location.line) for location in finding.locations)
-        key = finding.kind, places or finding.message
+        key = grouping(finding)
         earlier = self._findings.get(key)
         self._findings[key] = replace(earlier, count=earlier.count + finding.count) if earlier else finding
