@@ -88,7 +88,28 @@ def causal(length=6, dim=4):
     return Case(tensors, {"scale": Scalar("f32")}, ref=side, opt=side)
 
 
+def ragged(kernel, m=70, n=100, k=20):
+    args = ["a", "b", "c", m, n, k]
+    return Case(
+        {"a": Tensor("f32", [m, k]), "b": Tensor("f32", [k, n]), "c": Tensor("f32", [m, n], "out")},
+        ref=[launch("sgemm_ragged", args, [-(-n // 32), -(-m // 32)], [16, 16], kernel="tiles_32")],
+        opt=[launch("sgemm_ragged", args, [-(-n // 64), -(-m // 64)], [16, 16], kernel=kernel)],
+    )
+
+
+def heads(count=2, queries=2, keys=32, dim=8):
+    shapes = {"q": queries, "k": keys, "v": keys, "o": queries}
+    return Case(
+        {name: Tensor("f32", [count, rows, dim], "out" if name == "o" else "in") for name, rows in shapes.items()},
+        {"scale": Scalar("f32")},
+        ref=[launch("attention_naive", [*"qkvo", keys, "scale"], [queries, count], dim, shared=4 * keys)],
+        opt=[launch("attention_flash2", [*"qkvo", keys, dim, "scale"], [queries // 2, count], [8, 2])],
+    )
+
+
 PAIRS = {
+    "ragged": ragged("tiles_64", 33, 34),
+    "heads": heads(),
     "divergent": reduction("divergent"),
     "strided": reduction("strided"),
     "sequential": reduction("sequential"),
@@ -169,6 +190,9 @@ FAULTS = [
     ("attention_flash2", "ref", 2, [WRONG_ADDRESS, DROPPED_PRODUCT]),
     ("attention_flash1", "opt", 0, FLASH),
     ("attention_flash2", "opt", 0, FLASH),
+    ("ragged", "ref", 0, [DROPPED_PRODUCT, barrier()]),
+    ("ragged", "opt", 0, [DROPPED_PRODUCT, barrier()]),
+    ("heads", "ref", 0, [*NAIVE, barrier()]),
     ("causal_naive", "opt", 0, [*NAIVE, barrier(0), barrier(1), barrier(2)]),
 ]
 
@@ -228,15 +252,28 @@ def test_lockstep_tail_races_until_warp_barriers_order_it(tmp_path):
     volta.assert_equivalent(replace(case, opt=[replace(case.opt[0], file=tmp_path / "mended.ptx")]), timeout=TIMEOUT)
 
 
+def test_a_fault_in_one_corner_of_a_large_grid_is_found():
+    result = volta.check(ragged("tiles_64_corner_fault", 2000, 1000), timeout=TIMEOUT)
+    assert result.verdict == "not-equivalent"
+    assert result.counterexample.index >= (1984, 960)
+
+
+def test_a_large_grid_of_heads_is_proved_whole():
+    assert volta.assert_equivalent(heads(64, 512), timeout=TIMEOUT).scope.elements_checked == 64 * 512 * 8
+
+
 def test_every_kernel_is_broken_somewhere():
     targets = [getattr(PAIRS[pair], side)[position] for pair, side, position, _ in FAULTS]
-    covered = {(target.file.name, target.kernel) for target in targets} | {("reduce.ptx", "lockstep")}
+    covered = {(target.file.name, target.kernel) for target in targets} | {
+        ("reduce.ptx", "lockstep"),
+        ("sgemm_ragged.ptx", "tiles_64_corner_fault"),
+    }
     for file in KERNELS.glob("*.ptx"):
         entries = re.findall(r"\.entry (\w+)", file.read_text())
         assert {(file.name, entry if len(entries) > 1 else None) for entry in entries} <= covered
 
 
-@pytest.mark.parametrize("path", sorted(CASES.glob("*.toml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(CASES.parent.glob("*/*.toml")), ids=lambda path: path.stem)
 def test_full_size_case_is_well_formed(path):
     case = load_case(path)
     assert case.about and case.expect

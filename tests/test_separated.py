@@ -99,6 +99,7 @@ def shared_blocks(seed):
             if type(claimed) is Separated:
                 shift = np.broadcast_to(members.values(claimed.shift), members.mask.shape)[z, y, x]
                 claimed = wrap(spread(claimed.lanes, LANES) + shift, claimed.bits)
+            claimed, actual = map(Domain(Store()).settle, (claimed, actual))
             assert (type(claimed) in CONCRETE) == (type(actual) in CONCRETE), seed
             if type(actual) in CONCRETE:
                 assert (spread(claimed, LANES) == spread(actual, LANES)).all(), seed

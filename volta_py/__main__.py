@@ -1,5 +1,5 @@
 """`python -m volta_py` is the `volta` command."""
 
-from volta_py.cli.main import main
+from volta_py.cli.main import command
 
-raise SystemExit(main())
+command()

@@ -34,7 +34,7 @@ from volta_py.terms.trace import Output
 
 CLASS_BLOCKS = 8  # Classes are tried from this many blocks,
 PLAIN_THREADS, _PLAIN_ROWS = 1 << 14, 1 << 20  # unless a run of them all is no larger than this.
-_COLLECTED_ROWS = 1 << 19
+_COLLECTED_ROWS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -107,6 +107,7 @@ class _Decision:
     def __init__(self, binder: Binder, judge: Judge, compares: bool, options: Options) -> None:
         self.binder, self.judge, self.compares, self.options = binder, judge, compares, options
         self.outputs = {name: _output(buffer) for name, buffer in binder.buffers.items() if buffer.role != "scratch"}
+        self._garbage = 0  # In rows.
         self.elements = 0
         self.counterexample: Counterexample | None = None
 
@@ -152,16 +153,19 @@ class _Decision:
     ) -> list[Side]:
         binder, judge, options, sides = self.binder, self.judge, self.options, []
         steps, memory = (surveying(survey, decode), survey.memory) if survey else (decode, None)
+        options.deadline.stage = f"{name}, {survey.progress}" if survey else name
         plan = Plan(options.strict, budget, reason)
         for trace in run_side(launches, binder.buffers, binder.inputs, steps, options.deadline, plan, memory):
-            before, rows = len(judge.findings), trace.store.count
+            before = len(judge.findings)
+            self._garbage += trace.store.count + trace.store.listed + _COLLECTED_ROWS // 16
             if wanted is not None:
                 trace.outputs = {own: trace.outputs[own].among(wanted[own]) for own in trace.outputs}
             if survey and trace.complete:
                 survey.finish()
             sides.append(examine(judge, name, trace, self.outputs, self.compares and not self._faulty()))
             del trace
-            if rows > _COLLECTED_ROWS:
+            if self._garbage > _COLLECTED_ROWS:
+                self._garbage = 0
                 gc.collect()  # The machine's closures form cycles that hold its store.
             if len(judge.findings) > before:
                 break
@@ -183,6 +187,7 @@ class _Decision:
                 break
 
     def _compare(self, ref: Side, opt: Side, sampled: bool) -> None:
+        self.options.deadline.stage = ""
         comparison = Comparison(self.judge, self.outputs, ref, opt, sampled)
         if not comparison.pairs and not self.judge.findings:
             problem = (

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from contextvars import ContextVar
 
 from volta_py.results import Finding, Location, Verdict
 
 DEFAULT_TIMEOUT = 600.0
+# Told, many times a second, what a run is doing.
+LISTENER: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 FEWER = "Use smaller sizes, or pick blocks with `--blocks 0,0` or with `blocks = [[0, 0, 0]]` in a case file."
 
 
@@ -39,12 +43,16 @@ def too_large(blocks: int, reason: str = "") -> OutOfBudget:
 class Deadline:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
+        self.stage = ""  # Where the whole check has got to.
+        self._listener = LISTENER.get()
         self.start = time.monotonic()
 
     def remaining(self) -> float:
         return self.start + self.seconds - time.monotonic()
 
     def check(self, activity: str, *locations: Location) -> None:
+        if self._listener:
+            self._listener(f"{self.stage}: {activity}" if self.stage else activity)
         if self.remaining() <= 0:
             raise OutOfBudget(
                 f"the time limit of {self.seconds:g} s ran out while {activity}",

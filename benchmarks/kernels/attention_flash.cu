@@ -1,6 +1,7 @@
 // nvcc -ptx -arch=sm_80 -DVERSION=1 attention_flash.cu -o attention_flash1.ptx && nvcc -ptx -arch=sm_80 -DVERSION=2 attention_flash.cu -o attention_flash2.ptx
 // Flash attention. Version 1 keeps the output normalised after every tile; version 2 divides once, at the end.
 // A block is 8 x (at most 16) threads: 8 lanes share a query. keys is a multiple of 32, and dim of 8, up to 64.
+// The grid's y is the head.
 #include <math.h>
 
 constexpr int LANES = 8, QUERIES = 16, KEYS = 32, MAX_DIM = 64;
@@ -8,7 +9,9 @@ constexpr int LANES = 8, QUERIES = 16, KEYS = 32, MAX_DIM = 64;
 extern "C" __global__ void attention_flash(const float* q, const float* k, const float* v, float* o,
                                            int keys, int dim, float scale) {
     __shared__ float q_tile[QUERIES][MAX_DIM], k_tile[KEYS][MAX_DIM + 1], v_tile[KEYS][MAX_DIM], weights[QUERIES][KEYS];
-    int lane = threadIdx.x, y = threadIdx.y, query = blockIdx.x * blockDim.y + y;
+    int lane = threadIdx.x, y = threadIdx.y, query = (blockIdx.y * gridDim.x + blockIdx.x) * blockDim.y + y;
+    k += blockIdx.y * keys * dim;
+    v += blockIdx.y * keys * dim;
     unsigned peers = 0xffu << y % 4 * LANES;
 #pragma unroll 1
     for (int d = lane; d < dim; d += LANES) q_tile[y][d] = q[query * dim + d];

@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import json
 import os
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from volta_py import api
 from volta_py.cli import flags
+from volta_py.cli.progress import progress
 from volta_py.report.text import render
 from volta_py.results import SCHEMA, VoltaError
 
 BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 2, 4, 130
+
+
+def command() -> NoReturn:
+    """The process of the `volta` command. Its memory is not worth collecting, or taking apart at the end."""
+    if sys.argv[1:2] != ["test"]:
+        gc.disable()
+    status = main()
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -47,6 +61,7 @@ def _run(options: dict[str, Any]) -> int:
         from volta_py.cli.suite import run_suite
 
         return run_suite(options.pop("paths"), as_json, options)
-    result = api.check(**options) if command == "check" else api.audit(options.pop("file"), **options)
+    with progress(sys.stderr):
+        result = api.check(**options) if command == "check" else api.audit(options.pop("file"), **options)
     print(result.to_json() if as_json else render(result))
     return result.verdict.exit_status

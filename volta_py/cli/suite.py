@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 import textwrap
 import time
 import traceback
@@ -11,6 +12,7 @@ from typing import Any
 
 from volta_py import api
 from volta_py.case.casefile import load_case
+from volta_py.cli.progress import progress
 from volta_py.report.text import render
 from volta_py.results import SCHEMA, CaseError, VoltaError
 
@@ -37,7 +39,8 @@ def run_suite(paths: list[str], as_json: bool, options: dict[str, Any]) -> int:
         row: dict[str, Any] = {"file": str(path), "passed": False}
         try:
             case = load_case(path)
-            result = (api.audit if case.launches else api.check)(path, **options)
+            with progress(sys.stderr):
+                result = (api.audit if case.launches else api.check)(path, **options)
             passed = result.verdict in case.expect if case.expect else result.ok
             row.update(passed=passed, expect=case.expect, result=result.to_dict())
             line = f"{result.verdict:<15}{result.seconds:6.1f} s  {path}"

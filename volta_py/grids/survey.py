@@ -75,6 +75,10 @@ class Survey:
         self.result: BlockClass | None = None
         self._uses: dict[Region, _Use] = {}
 
+    @property
+    def progress(self) -> str:
+        return f"{np.count_nonzero(~self._candidates):,} of {len(self._candidates):,} blocks done"
+
     def memory(self, store: Store, inputs: Inputs, tracked: set[str]) -> Memory:
         """Start a run, or start it again."""
         self.members, self.moving, self._uses = Members(self._launch.grid, self._candidates), (), {}
@@ -112,7 +116,7 @@ class Survey:
             name: Footprint(reads, writes, np.broadcast_to(members.values(shift), members.mask.shape)[members.mask])
             for name, (reads, writes, shift) in found.items()
         }
-        rows = self.domain.store.count + self.domain.store.listed
+        rows = self.domain.store.cost
         del self.domain, self._tensors, self._uses
         self.result = BlockClass(np.flatnonzero(members.mask), footprints, rows)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from volta_py.formats import PTX_TYPES, S32, U32, Format
+from volta_py.formats import F32, PTX_TYPES, S32, U32, Format
 from volta_py.isa.decoded import Decoded, Function
 from volta_py.isa.floats import bound, clamped
 from volta_py.isa.integers import saturate
@@ -10,14 +10,20 @@ from volta_py.isa.table import INTEGERS, instruction
 from volta_py.machine.group import Group
 from volta_py.machine.scheduler import Step
 from volta_py.machine.values import Value
+from volta_py.terms import refs as r
 from volta_py.terms.store import Op
 
 _TYPES = INTEGERS + " s8 u8 f16 bf16 tf32 f32 f64 f16x2 bf16x2 e4m3x2 e5m2x2"
+_NARROWINGS = {("f16", "rn"): r.VIA_F16, ("bf16", "rn"): r.VIA_BF16, ("tf32", "rna"): r.VIA_TF32}
 
 
 def change_precision(ins: Decoded, source: Format, result: Format) -> Function:
     exact = result.fraction_bits >= source.fraction_bits and result.bias >= source.bias and not ins.has("tf32")
-    return (ins.domain.widen if exact else ins.domain.real)(ins.site(Op.ROUND, source, result))
+    site = ins.site(Op.ROUND, source, result)
+    via = _NARROWINGS.get(("tf32" if ins.has("tf32") else result.name, ins.choice("rn rna rz rm rp", "")))
+    if via and source is F32 and not ins.has("ftz"):
+        return ins.domain.narrow(site, via)
+    return ins.domain.widen(site) if exact else ins.domain.real(site)
 
 
 def _converter(ins: Decoded, source: Format, result: Format) -> Function:

@@ -16,7 +16,7 @@ from volta_py.machine.scheduler import Step
 from volta_py.machine.values import Pack, Sym, Value
 from volta_py.machine.warps import FULL_MASK, Meeting, Warps
 from volta_py.ptx.syntax import Operand
-from volta_py.terms.refs import Array, Lanes, spread
+from volta_py.terms.refs import Array, Lanes, some, spread
 from volta_py.terms.store import Op, Site
 
 # A layout gives the row and the column of each element of a fragment, as arrays indexed by element and lane.
@@ -76,9 +76,17 @@ def mapped(function: Callable[[Value], Value], refs: Array) -> Array:
 def matrix(refs: Array, layout: Layout) -> Array:
     """Each warp's fragment as a matrix."""
     rows, columns = layout
-    result = np.empty((refs.shape[1], rows.max() + 1, columns.max() + 1), np.int64)
-    result[:, rows, columns] = refs.transpose(1, 0, 2)
-    return result
+    places = _places(rows.tobytes(), columns.tobytes())
+    return refs.transpose(1, 0, 2).reshape(refs.shape[1], -1).take(places, axis=1)
+
+
+@cache
+def _places(*layout: bytes) -> Array:
+    """For each row and column, where in a warp's fragment it is."""
+    rows, columns = (np.frombuffer(own, np.int64) for own in layout)
+    places = np.empty((rows.max() + 1, columns.max() + 1), np.int64)
+    places[rows, columns] = np.arange(len(rows))
+    return places
 
 
 def multiplier(ins: Decoded, result: Format, left: Format, right: Format, depth: int) -> Callable[..., Array]:
@@ -91,7 +99,9 @@ def multiplier(ins: Decoded, result: Format, left: Format, right: Format, depth:
         starts = []
         for operand, lines in zip((a, b), layout, strict=True):
             first = store.append_list(operand) + np.arange(len(operand))[:, None] * operand[0].size
-            starts.append(np.broadcast_to(first + lines[:, None, :] * depth, c.shape).ravel())
+            places = first + lines[:, None, :] * depth
+            starts.append((places if places.shape == c.shape else np.broadcast_to(places, c.shape)).ravel())
+        store.products += c.size * depth
         rows: Array = store.emit(site, starts[0], starts[1], c.ravel()).reshape(c.shape)
         return rows
 
@@ -112,7 +122,7 @@ def whole_warp(
 
     def run(group: Group, _: Lanes, inputs: list[Value]) -> list[Value]:
         lanes = group.lanes
-        if len(lanes) % WARP or (lanes[WARP - 1 :: WARP] - lanes[::WARP] != WARP - 1).any():
+        if len(lanes) % WARP or some(lanes[WARP - 1 :: WARP] - lanes[::WARP] != WARP - 1):
             raise machine.undefined(lanes, ins.location, f"`{ins.opcode}` needs all 32 lanes of a warp")
         machine.ran_matrix = True
         orders = machine.plan.matrix_barriers and group.guard is None

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from volta_py.isa.accumulators import Accumulators
 from volta_py.isa.decoded import Decoded, NotModelled
 from volta_py.machine.group import Group
 from volta_py.ptx.program import Block, Instruction
@@ -68,7 +69,8 @@ def decode(machine: Machine, instruction: Instruction, block: Block) -> Step:
         strange, entry = min(candidates, key=lambda pair: (len(pair[0]), -len(pair[1].name)))
         if strange:
             raise NotModelled(f"the modifier `.{strange[0]}` of `{instruction.name}` is not modelled")
-        return entry.build(Decoded(machine, instruction, block))
+        decoded = Decoded(machine, instruction, block)
+        return machine.mechanism(Accumulators).adapted(decoded, entry.build(decoded))
     except NotModelled as refusal:
         finding = Finding(Verdict.UNSUPPORTED, refusal.message, hint=refusal.hint)
 

@@ -55,22 +55,22 @@ class _Fragment:
         return self.ins.items(operand, self.count * self.format.bits // matrices.register_bits(self.format))
 
     def wrap(self, refs: Array) -> list[Value]:
-        names = np.broadcast_to(self._names, refs.shape).ravel()
+        names = self._names.repeat(refs.shape[1], axis=1).ravel()
         wrapped = self.ins.domain.store.emit(self._site, refs.ravel(), names).reshape(refs.shape)
         return matrices.registers(self.ins, wrapped, self.format)
 
     def unwrap(self, values: list[Value], lanes: int) -> Array:
         refs, store = matrices.elements(self.ins, values, self.format, lanes), self.ins.domain.store
-        if (refs & ~r.INDEX == r.make(r.ROW, self.format)).all():  # Most fragments are passed on untouched.
+        if r.all_have(refs, ~r.INDEX, r.make(r.ROW, self.format)):  # Most fragments are passed on untouched.
             sites, bare, names, _ = store.columns
             rows = refs & r.INDEX
             site = sites.item(rows.item(0))
             if (
                 store.sites[site].op is Op.FRAGMENT
-                and (sites[rows] == site).all()
-                and (names[rows] == self._names).all()
+                and r.alike(sites.take(rows))
+                and r.every(names.take(rows) == self._names)
             ):
-                untouched: Array = bare[rows]
+                untouched: Array = bare.take(rows)
                 return untouched
         return self._unwrap(refs, {}, 0)
 
@@ -114,6 +114,7 @@ def move_fragment(ins: Decoded) -> Step:
     first, second, *rest = ins.operands(2, 3)
     (base, offset), data = ins.address(first if stores else second), second if stores else first
     major, minor = fragment.layout[:: 1 if order == "row" else -1]
+    across, default_stride = minor[:, None, :] * fmt.size, int(minor.max()) + 1
     port = Port(machine, Kind(ins.location, stores, collective=True), ins.space, fmt)
     sources: list[tuple[Operand | int, Format]] = [(base, U64), *((operand, U32) for operand in rest)]
 
@@ -121,21 +122,23 @@ def move_fragment(ins: Decoded) -> Step:
         lanes = group.lanes
         start, stride = (
             spread(machine.known(group, value, ins.location, "a matrix's address"), len(lanes)).reshape(-1, WARP)
-            for value in (inputs[0], inputs[1] if rest else int(minor.max()) + 1)
+            for value in (inputs[0], inputs[1] if rest else default_stride)
         )
         start, stride = start + offset, stride * fmt.size
-        if (start != start[:, :1]).any() or (stride != stride[:, :1]).any():
+        if r.some((start != start[:, :1]) | (stride != stride[:, :1])):
             raise machine.undefined(
                 lanes, ins.location, "the lanes of a warp give `wmma` different addresses or strides"
             )
-        if ((start | stride) % 16).any():
+        start, stride = start[:, :1], stride[:, :1]
+        steps = int(np.bitwise_or.reduce(start | stride, None))
+        if steps % 16:
             raise machine.undefined(lanes, ins.location, "the rows of a `wmma` matrix are not aligned to 16 bytes")
-        if ((start | stride) % (fragment.count * fmt.size)).any():
+        if steps % (fragment.count * fmt.size):
             note = f"`wmma` rows are aligned to only 16 bytes ({ins.location.file}:{ins.location.line})"
             machine.trace.notes[note] = None
-        addresses = (start + major[:, None, :] * stride + minor[:, None, :] * fmt.size).ravel()
+        addresses = (major[:, None, :] * stride + (start + across)).ravel()
         guard = None if group.guard is None else np.tile(group.guard, fragment.count)
-        everyone = group.over(np.tile(lanes, fragment.count), guard)
+        everyone = group.over(np.concatenate([lanes] * fragment.count), guard)
         if stores:
             port.store(everyone, addresses, 0, [Sym(fragment.unwrap(inputs[len(sources) :], len(lanes)).ravel())])
             return []

@@ -13,6 +13,7 @@ from volta_py.machine import indirect
 from volta_py.machine.group import Group
 from volta_py.machine.guards import FALSE
 from volta_py.machine.memory import GENERIC_SHARED, window
+from volta_py.machine.ordering import distinct
 from volta_py.machine.races import Access, Kind
 from volta_py.machine.regions import Region
 from volta_py.machine.values import CONCRETE, Sym, Value, take
@@ -71,10 +72,41 @@ class Port:
                 if not region.tracked and region.space == "global" and len(self.unchanging) < _REMEMBERED:
                     self.unchanging[base + offset] = value
                 return value
+        if type(base) is np.ndarray and (values := self._load_span(group, base, offset)):
+            return values[0]
         return self.load(group, base, offset)[0]
+
+    def _load_span(self, group: Group, base: Array, offset: int) -> list[Value] | None:
+        """`load` for what fills inner loops: one block reads whole cells of the shared variable that it last read."""
+        found = self._spanned(group, base, offset)
+        return (
+            None
+            if found is None
+            else found[0].region.read_cells(found[0].start, found[1], self.format.size, self.count)
+        )
+
+    def _spanned(self, group: Group, base: Array, offset: int) -> tuple[Access, Array] | None:
+        """Logs such an access, and gives each lane's distance in cells from the lowest."""
+        region, machine = self.region, self.machine
+        if region is None or group.guard is not None or not region.simple or region.granule > self.format.size:
+            return None
+        low, length, steps, distances, cells = machine.spans.of(base)
+        start, granule, ordering = low + offset - self._origin, region.granule, machine.ordering
+        if start < 0 or start + length > self._limit or (start | steps) % self.align:
+            return None
+        if (index := cells.get(granule)) is None:
+            index = cells[granule] = distances // granule
+        clocks, reach = ordering.view(group), length + self.size
+        access = Access(
+            self.kind, region, self.size, group.lanes, distances, ordering.now, clocks, 1, None, start, reach
+        )
+        region.log.append(access)
+        return access, index
 
     def load(self, group: Group, base: Value, offset: int = 0, logged: list[Access] | None = None) -> list[Value]:
         """`logged` gets the accesses that were logged."""
+        if logged is None and type(base) is np.ndarray and (quick := self._load_span(group, base, offset)):
+            return quick
         positions = self._quickly(group, base, offset) if group.guard is None else None
         if positions is not None:
             region = self.region
@@ -110,6 +142,14 @@ class Port:
         return values
 
     def store(self, group: Group, base: Value, offset: int, values: list[Value]) -> list[Access]:
+        value, region = values[0], self.region
+        plain = self.count == 1 and type(value) is Sym and type(value.refs) is np.ndarray and not self.machine.observers
+        whole = plain and region is not None and region.granule == self.format.size
+        if whole and type(base) is np.ndarray and (found := self._spanned(group, base, offset)):
+            logged, index = found
+            logged.region.write_cells(logged.start, index, value.refs)
+            logged.stored = [value.refs]
+            return [logged]
         positions = self._quickly(group, base, offset) if group.guard is None else None
         if positions is None:
             places = self.places(group, self.machine.concrete(group, base, self.kind.location, "an address"), offset)
@@ -179,7 +219,7 @@ class Port:
         count = len(group.lanes) if pick is None else len(pick)
         every_address = spread(addresses, count)
         keys = window(every_address)
-        for key in np.unique(keys).tolist():
+        for key in distinct(keys):
             region = self.machine.memory.windows.get(key)
             good = keys == key
             offsets = every_address - (region.base if region else 0)
@@ -249,7 +289,7 @@ class Port:
             if not 0 <= start <= self._limit or start % self.align:
                 return None
         elif type(base) is np.ndarray:
-            low, span, steps, relative = self.machine.spans.of(base)
+            low, span, steps, relative, _ = self.machine.spans.of(base)
             start = low + offset - self._origin
             if start < 0 or start + span > self._limit or (start | steps) % self.align:
                 return None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from volta_py.machine.guards import FALSE, TRUE, Guards, all_true
-from volta_py.machine.values import Value, take
+from volta_py.machine.values import Value, recorded, take
 from volta_py.ptx.program import Block
 from volta_py.terms.refs import Array
 
@@ -41,6 +41,12 @@ class Registers(dict[int, Value]):
             value = self.parent[key] if self.pick is None else take(self.parent[key], self.pick)
         self[key] = self.fetched[key] = value
         return value
+
+    def replace(self, key: int, value: Value) -> None:
+        """Give a register another form of the value that it holds, which is no write."""
+        if self.fetched.get(key) is self[key]:
+            self.fetched[key] = value
+        self[key] = value
 
     def child(self, lanes: Array) -> Registers:
         return Registers(lanes, self, self.initial)
@@ -102,7 +108,7 @@ def merge(groups: list[Group], guards: Guards, widths: list[int]) -> Group:
     keys, domain, count = written & block.live, guards.domain, len(lanes)
     if not guarded:
         for key in keys:
-            value = domain.scatter([group.regs[key] for group in groups], places, count, widths[key])
+            value = domain.scatter([recorded(group.regs[key]) for group in groups], places, count, widths[key])
             regs[key] = take(value, 0) if count == 1 else value
         return Group(regs, block)
     total = np.full(count, FALSE)
@@ -115,7 +121,7 @@ def merge(groups: list[Group], guards: Guards, widths: list[int]) -> Group:
         test = 1 if first or not keys else guards.predicate(guards.each(guards.given, own, total), lanes)
         nearest = np.minimum(np.searchsorted(group.lanes, lanes), len(place) - 1)
         for key in keys:
-            value = group.regs[key] if len(place) == count else take(group.regs[key], nearest)
+            value = recorded(group.regs[key]) if len(place) == count else take(group.regs[key], nearest)
             regs[key] = value if first else domain.select(test, value, regs[key], widths[key], block.location)
     return Group(regs, block, total)
 

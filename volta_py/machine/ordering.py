@@ -13,7 +13,7 @@ import numpy as np
 
 from volta_py.machine.geometry import WARP, Geometry
 from volta_py.machine.group import Group
-from volta_py.terms.refs import Array, Lanes
+from volta_py.terms.refs import Array, Lanes, alike
 
 NEVER = 1 << 60
 
@@ -40,8 +40,7 @@ def joined(*parts: Knowledge) -> Knowledge:
 def distinct(values: Lanes) -> list[int]:
     if not isinstance(values, np.ndarray):
         return [values]
-    first = values.item(0)
-    return [first] if (values == first).all() else np.unique(values).tolist()
+    return [values.item(0)] if alike(values) else sorted(set(values.tolist()))
 
 
 class Ordering:

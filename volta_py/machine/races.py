@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from volta_py.terms.refs import Array, Lanes, spread
 from volta_py.terms.trace import Agree, Trace, Unreachable
 
 MAX_PAIRS = 30_000_000
+_REMEMBERED_LANES = 1 << 21
 _NOBODY, _SEVERAL = -1, -2
 
 
@@ -48,15 +50,31 @@ class Access:
     region: Region
     size: int
     lanes: Array
-    positions: Lanes
+    distances: Lanes  # Of the positions from `start`.
     time: int
     clocks: Lanes
     guards: Lanes = 1
     stored: list[Lanes] | None = None  # The refs written, in equal parts.
+    start: int = 0
+    reach: int | None = None  # If known, all the bytes lie within this many from `start`.
     agents: Array | None = None
     done: Array | None = None
     failed: Array | None = None  # For a poll, the lanes that went round again.
     kept: Array | None = None  # The lanes that some thread may not yet know of, once that is not all of them.
+
+    @property
+    def positions(self) -> Lanes:
+        return self.distances + self.start if self.start else self.distances
+
+    def pattern(self) -> object:
+        """All that decides which cells are contested."""
+        arrays = (
+            own.tobytes() if isinstance(own, np.ndarray) else own for own in (self.distances, self.lanes, self.kept)
+        )
+        return self.kind, self.size, self.start, self.done is None, *arrays
+
+    def misses(self, positions: range) -> bool:
+        return self.reach is not None and (self.start >= positions.stop or self.start + self.reach <= positions.start)
 
 
 class _Table:
@@ -107,7 +125,7 @@ class _Table:
 def cells_of(access: Access, unit: int) -> tuple[Array, Array]:
     """Each cell that an access touches, with the index of its lane."""
     positions, items = spread(access.positions, len(access.lanes)), access.kept
-    first = (positions if items is None else positions[items]) // unit
+    first = (positions if items is None else positions[items]) >> unit.bit_length() - 1
     items = np.arange(len(first)) if items is None else items
     count = max(access.size // unit, 1)
     if count == 1:
@@ -131,6 +149,8 @@ class Races:
         self.trace = trace
         self.strict = strict
         self.found = False
+        self._uncontested: set[object] = set()
+        self._remembered = 0
         # Whether a lane, with its clock and time, has seen one item of a strong write. Set where there are signals.
         self.observed: Callable[[Access, int, int, int, int], bool] | None = None
 
@@ -138,9 +158,16 @@ class Races:
         log = region.log
         if not any(access.kind.write for access in log):
             return
+        # Each turn of a loop makes the same accesses between its barriers.
+        pattern = tuple(access.pattern() for access in log) if region.space == "shared" else None
+        if pattern in self._uncontested:
+            return
         coarse = min(access.size & -access.size for access in log)
         contested = self._contested(log, coarse)
         if not len(contested):
+            if pattern and self._remembered < _REMEMBERED_LANES:
+                self._uncontested.add(pattern)
+                self._remembered += sum(len(access.lanes) for access in log)
             return
         unit = min(coarse, region.granule or coarse)
         table = _Table(log, unit, lambda cells: _among(cells // (coarse // unit), contested))
@@ -174,12 +201,21 @@ class Races:
     def _contested(log: list[Access], unit: int) -> Array:
         """The written cells that more than one thread touches."""
 
-        def touched(write: bool) -> Iterator[tuple[Array, Array]]:
+        def touched(write: bool, near: range | None = None) -> Iterator[tuple[Array, Array]]:
             for access in log:
-                if access.kind.write == write:
+                if access.kind.write == write and not (near and access.misses(near)):
                     items, cells = cells_of(access, unit)
                     alone = access.done is None and not access.kind.collective
-                    yield cells, access.lanes[items] if alone else spread(_SEVERAL, len(cells))
+                    yield (
+                        cells,
+                        (
+                            access.lanes
+                            if len(items) == len(access.lanes) and access.kept is None
+                            else access.lanes[items]
+                        )
+                        if alone
+                        else spread(_SEVERAL, len(cells)),
+                    )
 
         cells, lanes = map(np.concatenate, zip(*touched(True), strict=True))
         low, high = int(cells.min()), int(cells.max())
@@ -191,9 +227,9 @@ class Races:
         contested[places[owners[places] != lanes]] = True
         if (lanes == _SEVERAL).any():
             contested |= (owners == _SEVERAL) & (np.bincount(places, minlength=len(written)) > 1)
-        reads = list(touched(False))
-        for start in range(0, len(reads), 256):
-            cells, lanes = map(np.concatenate, zip(*reads[start : start + 256], strict=True))
+        reads = touched(False, range(low * unit, (high + 1) * unit))
+        while batch := list(itertools.islice(reads, 256)):
+            cells, lanes = map(np.concatenate, zip(*batch, strict=True))
             places = np.clip(cells - low if dense else np.searchsorted(written, cells), 0, len(written) - 1)
             owner = owners[places]
             clash = (written[places] == cells) & (owner != _NOBODY) & ((owner != lanes) | (owner == _SEVERAL))

@@ -63,6 +63,7 @@ class Region:
         self.copies = copies
         self.written = False
         self.granule = 0
+        self.simple = False  # Whether it is one block's shared variable, with all its cells in place.
         self._cells: Array = np.empty(0, np.int64)
         self._dirty: Array = np.empty(0, bool)
         self._pages: Array | None = None  # Each page's place among the cells, plus one.
@@ -88,6 +89,19 @@ class Region:
         if not self.written and (source := self.input) is not None and size == source.format.size:
             return Sym(source.ref + position // size)
         return self.read(position, size)
+
+    def read_cells(self, start: int, index: Array, size: int, count: int) -> list[Value]:
+        """`read` of `count` neighbours in a `simple` region, where each is whole cells, `index` cells from `start`."""
+        granule, cells = self.granule, self._cells
+        first, step = start // granule, size // granule
+        if count == step == 1:
+            return [Sym(cells[first:].take(index))]
+        parts: list[Value] = [Sym(cells[at:].take(index)) for at in range(first, first + count * step)]
+        return parts if step == 1 else [Pack(parts[at : at + step], 8 * granule) for at in range(0, len(parts), step)]
+
+    def write_cells(self, start: int, index: Array, refs: Array) -> None:
+        self._cells[start // self.granule :][index] = refs
+        self.written = True
 
     def read(self, positions: Lanes, size: int) -> Value:
         if self.watcher:
@@ -149,6 +163,7 @@ class Region:
         else:
             self._cells = self._initial(np.arange(0, self.copies * self.stride, self.granule))
             self._dirty = np.zeros(len(self._cells) * (self.space == "global"), bool)
+            self.simple = self.space == "shared" and self.copies == 1
 
     def _initial(self, positions: Array) -> Array:
         width = (self.format or U8).size

@@ -18,7 +18,7 @@ from volta_py.machine.group import Group, Registers, merge
 from volta_py.machine.guards import TRUE, Guards, all_true
 from volta_py.machine.mechanism import Mechanism, deadlock
 from volta_py.machine.memory import Memory
-from volta_py.machine.ordering import Ordering
+from volta_py.machine.ordering import Ordering, distinct
 from volta_py.machine.races import Access, Races
 from volta_py.machine.regions import Region
 from volta_py.machine.spans import Spans
@@ -32,7 +32,7 @@ from volta_py.terms.trace import Trace, Unreachable, Written
 
 WAVE_LANES = 1 << 14
 MAX_THREADS = 1 << 25
-_SLICE = 4096  # How many blocks a group runs before the clock is read.
+_SLICE = 1024  # How many blocks a group runs before the clock is read.
 
 Step = Callable[[Group], bool | None]  # Returns True if it has taken the group over, to wait.
 Decode = Callable[["Machine", Instruction, Block], Step]
@@ -109,10 +109,10 @@ class Machine:
         per_wave = blocks if self.branches.blocks_communicate else max(WAVE_LANES // self.geometry.stride, 1)
         # One block goes ahead of a long launch, so that a hopeless one is given up early.
         edges = [0, *range(1, blocks, per_wave), blocks] if blocks > per_wave else [0, blocks]
-        store, rows = self.domain.store, self.domain.store.count
+        store, rows = self.domain.store, self.domain.store.cost
         try:
             for first, end in itertools.pairwise(edges):
-                if first == 1 and not self.plan.budget and (store.count - rows) * blocks > 2 * MAX_ROWS:
+                if first == 1 and not self.plan.budget and (store.cost - rows) * blocks > 2 * MAX_ROWS:
                     raise too_large(blocks, self.plan.inseparable)
                 self._run_wave(first, end)
         except (Halt, Undecided) as stop:
@@ -235,8 +235,8 @@ class Machine:
             return True
         cached = group.cache.get(f"covers {size}")
         if cached is None or cached[0] != self.exits:
-            units = np.unique(group.lanes // size)
-            whole = int(self.alive.reshape(-1, size)[units].sum()) == len(group.lanes)
+            units = distinct(group.lanes // size)
+            whole = np.count_nonzero(self.alive.reshape(-1, size).take(units, axis=0)) == len(group.lanes)
             cached = group.cache[f"covers {size}"] = self.exits, whole
         return bool(cached[1])
 
@@ -285,6 +285,9 @@ class Machine:
 
     def _run_wave(self, first: int, end: int) -> None:
         lanes = self.geometry.lanes(first, end)
+        self._activity = (
+            f"running the kernel from block {first:,} of {self.geometry.count:,}" if first else "running the kernel"
+        )
         self.wave_blocks = end - first
         self.memory.start_wave(end - first, self.geometry.stride)
         self.first_lane, self.live_count, self._started = lanes.item(0), len(lanes), len(lanes)
@@ -304,7 +307,7 @@ class Machine:
         group = groups[0] if len(groups) == 1 else merge(groups, self.guards, self.program.widths)
         block, regs = group.block, group.regs
         if not turn % 64:
-            self.deadline.check("running the kernel", block.location)
+            self.deadline.check(self._activity, block.location)
         regs = group.regs = regs.shortened(block.live)
         stop = min(self._ready, default=len(self.program.blocks))
         for _ in range(_SLICE):
@@ -331,7 +334,7 @@ class Machine:
             if block.index >= stop:
                 break
         else:
-            self.deadline.check("running the kernel", block.location)
+            self.deadline.check(self._activity, block.location)
         self.resume(group)
 
     def _wake(self) -> bool:

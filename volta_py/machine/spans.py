@@ -17,6 +17,7 @@ class Span(NamedTuple):
     length: int  # From the lowest address to the highest.
     steps: int  # The OR of all the distances.
     distances: Array  # Of each address from the lowest.
+    cells: dict[int, Array]  # The distances in cells of each size, as they are needed.
 
 
 class Spans:
@@ -37,8 +38,8 @@ class Spans:
                 if len(self._by_pattern) > _KEPT:
                     self._by_pattern.clear()
                 self._by_pattern[key] = _measured(pattern)
-            low, length, steps, distances = self._by_pattern[key]
-            span = Span(first + low, length, steps, distances)
+            low, length, steps, distances, cells = self._by_pattern[key]
+            span = Span(first + low, length, steps, distances, cells)
         if len(self._by_array) > _KEPT // 4:
             self._by_array.clear()
         self._by_array[id(addresses)] = addresses, span
@@ -48,4 +49,4 @@ class Spans:
 def _measured(addresses: Array) -> Span:
     low = int(addresses.min())
     distances = addresses - low
-    return Span(low, int(addresses.max()) - low, int(np.bitwise_or.reduce(distances)), distances)
+    return Span(low, int(addresses.max()) - low, int(np.bitwise_or.reduce(distances)), distances, {})

@@ -1,6 +1,7 @@
 """What a register holds across a group of lanes, and the operations that instructions are written against.
 
-A value is concrete bits (an int that all lanes share, or an array), a `Sym`, a `Pack`, or `Separated`.
+A value is concrete bits (an int that all lanes share, or an array), a `Sym`, a `Pack`, or `Separated`. A register
+may also hold a `Chain`, which is `recorded` before the domain sees it.
 """
 
 from __future__ import annotations
@@ -11,14 +12,17 @@ from typing import Any
 import numpy as np
 
 from volta_py.formats import BF16, F32, PRED, UNSIGNED, Format
+from volta_py.machine.chains import Chain
 from volta_py.results import Location
 from volta_py.terms import refs as r
 from volta_py.terms.integers import folder, wrap
 from volta_py.terms.refs import Array, Lanes, every, some, where
 from volta_py.terms.store import Op, Site, Store
 
-Value = Any  # Lanes | Sym | Pack | Separated. Hot paths dispatch on `type(value)`, which a checker cannot follow.
+Value = Any  # Any of those above. Hot paths dispatch on `type(value)`, which a checker cannot follow.
 CONCRETE = (int, np.ndarray)
+_WHOLE = r.INPUT | r.TAG | r.SLICE  # The bits that show a term, in some format, and no slice of it.
+_RETAGGED = 32
 
 
 class Sym:
@@ -55,6 +59,10 @@ def from_refs(refs: Lanes) -> Value:
     return refs if type(refs) is int and refs < r.LIMIT else Sym(refs)
 
 
+def recorded(value: Value) -> Value:
+    return Sym(value.recorded()) if type(value) is Chain else value
+
+
 def take(value: Value, pick: Array | int) -> Value:
     """The value in some of its lanes. An int picks one lane, which gives a shared value."""
     kind = type(value)
@@ -64,6 +72,8 @@ def take(value: Value, pick: Array | int) -> Value:
         return value if type(value.refs) is int else from_refs(take(value.refs, pick))
     if kind is Pack:
         return Pack([take(part, pick) for part in value.parts], value.bits)
+    if kind is Chain:
+        return take(recorded(value), pick)
     if kind is Separated:
         return Separated(take(value.lanes, pick), value.shift, value.bits)
     return value
@@ -76,6 +86,7 @@ class Domain:
         self.store = store
         self._joins = {bits: store.site(Site(Op.JOIN, UNSIGNED[2 * bits], UNSIGNED[bits])) for bits in (8, 16, 32)}
         self._selects: dict[tuple[Op, int, Location | None], int] = {}
+        self._retagged: dict[tuple[int, int], dict[Sym, Sym]] = {}
 
     def refs(self, value: Value, bits: int = 64) -> Lanes:
         kind = type(value)
@@ -230,13 +241,29 @@ class Domain:
 
     def widen(self, site: Site) -> Callable[[Value], Value]:
         """A conversion to a float format that holds every value of the source: only the tag changes."""
-        general = self.real(site)
-        expected, change = r.make(r.INPUT, site.source) >> r.TAG_SHIFT, site.result.tag - site.source.tag
+        return self._retagging(site, _WHOLE, 0)
+
+    def narrow(self, site: Site, via: int) -> Callable[[Value], Value]:
+        """A rounding that an input's ref can say by itself."""
+        return self._retagging(site, _WHOLE | r.KIND | r.NARROWED, via)
+
+    def _retagging(self, site: Site, mask: int, via: int) -> Callable[[Value], Value]:
+        general, expected = self.real(site), r.make(r.INPUT, site.source)
+        change = ((site.result.tag - site.source.tag) << r.TAG_SHIFT) + via
+        known = self._retagged.setdefault((expected, change), {})
 
         def apply(a: Value) -> Value:
-            if type(a) is Sym and every(a.refs >> r.TAG_SHIFT == expected):
-                return Sym(a.refs + (change << r.TAG_SHIFT))
-            return general(a)
+            if type(a) is not Sym:
+                return general(a)
+            # Compilers convert a loaded value again for each use.
+            if (last := known.get(a)) is not None:
+                return last
+            if not r.all_have(a.refs, mask, expected):
+                return general(a)
+            if len(known) > _RETAGGED:
+                known.clear()
+            result = known[a] = Sym(a.refs + change)
+            return result
 
         return apply
 
@@ -289,7 +316,7 @@ class Domain:
             and value.bits == 16
             and _is_zero(value.parts[0])
             and type(high := value.parts[1]) is Sym
-        ) and every(high.refs >> r.TAG_SHIFT == r.make(r.INPUT, BF16) >> r.TAG_SHIFT):
+        ) and r.all_have(high.refs, _WHOLE, r.make(r.INPUT, BF16)):
             return high.refs + ((F32.tag - BF16.tag) << r.TAG_SHIFT)
         return self.refs(value, bits)
 

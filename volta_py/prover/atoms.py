@@ -17,9 +17,9 @@ import numpy as np
 from volta_py.limits import Deadline
 from volta_py.prover import intervals
 from volta_py.prover import polynomials as p
+from volta_py.prover.dots import Dot
 from volta_py.prover.intervals import Interval, Rational
 from volta_py.prover.polynomials import SHIFT, Monomial, Poly, Ring, Term, TooLarge
-from volta_py.prover.sums import Dot
 from volta_py.terms.inputs import Inputs
 from volta_py.terms.refs import Lanes
 from volta_py.terms.walk import postorder

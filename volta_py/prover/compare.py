@@ -50,7 +50,9 @@ class Comparison:
         claims = [self._claims(pair) for pair in pairs]
         roots = [[node for own in claims for c in own for node in (c.a if side else c.b, c.guard)] for side in (1, 0)]
         prover, failures = judge.prover(roots), list[_Pair]()
-        for pair, own in zip(pairs, claims, strict=True):
+        for done, (pair, own) in enumerate(zip(pairs, claims, strict=True)):
+            judge.deadline.stage = f"{done:,} of {len(pairs):,} outputs done"
+            judge.deadline.check("comparing the outputs")
             shown = [own for written, value in (pair.ref, pair.opt) for own in (wild(written), value)]
             for claim in own:
                 outcome = prover.settle(claim, shown, len(failures) < THOROUGH_FAILURES)

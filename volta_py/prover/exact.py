@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
-from flint import arb, ctx, fmpq
 from gmpy2 import mpq
 
 from volta_py.prover.graph import Graph, Kind, Node, variables_of
@@ -20,24 +20,36 @@ PRECISION = 320
 Number = Any
 
 
+@functools.cache
+def _flint() -> Any:
+    """Imported on first use, since a proof needs no intervals."""
+    import flint
+
+    return flint
+
+
+def _is_ball(value: Number) -> bool:
+    return isinstance(value, _flint().arb)
+
+
 def ball(value: Number) -> Any:
-    return value if isinstance(value, arb) else arb(fmpq(int(value.numerator), int(value.denominator)))
+    return value if _is_ball(value) else _flint().arb(_flint().fmpq(int(value.numerator), int(value.denominator)))
 
 
 def difference(a: Number, b: Number) -> Number:
     if a is None or b is None:
         return None
-    return ball(a) - ball(b) if isinstance(a, arb) or isinstance(b, arb) else a - b
+    return ball(a) - ball(b) if _is_ball(a) or _is_ball(b) else a - b
 
 
 def sign(value: Number) -> int | None:
-    if value is None or (isinstance(value, arb) and not (value > 0 or value < 0 or value.is_zero())):
+    if value is None or (_is_ball(value) and not (value > 0 or value < 0 or value.is_zero())):
         return None
     return int(value > 0) - int(value < 0)
 
 
 def to_float(value: Number) -> float:
-    if not isinstance(value, arb) and abs(value) >= 1 << 1023:
+    if not _is_ball(value) and abs(value) >= 1 << 1023:
         return math.inf if value > 0 else -math.inf
     return float(value)
 
@@ -47,7 +59,7 @@ def evaluate(
 ) -> dict[Node, Number]:
     """`scales` multiplies the values of some nodes. Table elements that are read are added to `inputs`."""
     values: dict[Node, Number] = {}
-    saved, ctx.prec = ctx.prec, PRECISION
+    saved, _flint().ctx.prec = _flint().ctx.prec, PRECISION
     try:
         for node in cone:
             args = [values[arg] for arg in graph.args[node]]
@@ -59,15 +71,15 @@ def evaluate(
             else:
                 value = None if any(arg is None for arg in args) else _evaluate(kind, graph.data[node], args, inputs)
             if node in scales and value is not None:
-                value *= ball(scales[node]) if isinstance(value, arb) else scales[node]
-            values[node] = None if isinstance(value, arb) and not value.is_finite() else value
+                value *= ball(scales[node]) if _is_ball(value) else scales[node]
+            values[node] = None if value is not None and _is_ball(value) and not value.is_finite() else value
     finally:
-        ctx.prec = saved
+        _flint().ctx.prec = saved
     return values
 
 
 def _evaluate(kind: Kind, data: Any, args: list[Number], inputs: dict[int, Rational]) -> Number:
-    inexact = any(isinstance(arg, arb) for arg in args)
+    inexact = any(_is_ball(arg) for arg in args)
     match kind:
         case Kind.CONST:
             return data
@@ -91,10 +103,10 @@ def _evaluate(kind: Kind, data: Any, args: list[Number], inputs: dict[int, Ratio
         case Kind.MAX | Kind.MIN:
             order = sign(difference(*args))
             if order is None:
-                return (arb.max if kind is Kind.MAX else arb.min)(*map(ball, args))
+                return (_flint().arb.max if kind is Kind.MAX else _flint().arb.min)(*map(ball, args))
             return args[(order < 0) == (kind is Kind.MAX)]
         case Kind.CALL:
-            return _call(data, args[0]) if args else arb.const_log2() ** (1 if data == "ln2" else -1)
+            return _call(data, args[0]) if args else _flint().arb.const_log2() ** (1 if data == "ln2" else -1)
         case Kind.LESS | Kind.EQUAL:
             order = sign(difference(*args))
             return None if order is None else int(order < 0 if kind is Kind.LESS else order == 0)
@@ -126,12 +138,12 @@ def _on_bits(kind: Kind, data: Any, args: list[Rational], inputs: dict[int, Rati
 
 def _call(name: str, x: Number) -> Number:
     if name in ("floor", "rint"):
-        if not isinstance(x, arb):
+        if not _is_ball(x):
             return math.floor(x) if name == "floor" else round(x)
         whole = (x if name == "floor" else x + 0.5).floor().unique_fmpz()
         return None if whole is None or (name == "rint" and not sign(x + 0.5 - whole)) else int(whole)
     if name in ("pow2", "length"):
-        return None if isinstance(x, arb) else 1 << int(x) if name == "pow2" else int(x).bit_length()
+        return None if _is_ball(x) else 1 << int(x) if name == "pow2" else int(x).bit_length()
     value = getattr(ball(x), name)()
     if value.is_finite() and value.is_exact():
         digits, exponent = value.man_exp()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from volta_py.formats import Format
-from volta_py.prover import intervals
+from volta_py.prover.dots import LONG, Dot, Operand, Products, sorted_dots
 from volta_py.terms import refs as r
 from volta_py.terms.inputs import Inputs
 from volta_py.terms.refs import Array
@@ -18,40 +18,11 @@ from volta_py.terms.store import Op, Store
 WANT_SHIFT = 56  # A key for the lifter is a ref with, here, the tag of the format that it is read in.
 WANT = 15 << WANT_SHIFT
 _CHUNK = 1 << 15
-_LONG = 8  # Terms in a chain worth flattening. The bodies of library functions have shorter ones.
 _LOW = (1 << 32) - 1
 _HEAD = r.KIND | r.TAG | r.SLICE
 _ADD, _MUL, _FMA, _DOT, _ROUND, _FRAGMENT = map(int, (Op.ADD, Op.MUL, Op.FMA, Op.DOT, Op.ROUND, Op.FRAGMENT))
 _EXTEND = int(Op.EXTEND)
 _ALIKE = {Op.IADD: Op.ADD, Op.IMUL: Op.MUL}  # Words stand for any congruent integer, so they add and multiply exactly.
-
-
-@dataclass(frozen=True, slots=True)
-class Dot:
-    """A multiset of products of two input variables, sorted, so that equal sums are equal objects."""
-
-    first: int
-    second: int
-    packed: bytes  # Each product as two 32-bit distances from `first` and `second`.
-
-    def __len__(self) -> int:
-        return len(self.packed) // 8
-
-    def variables(self) -> tuple[Array, Array]:
-        keys = np.frombuffer(self.packed, np.int64)
-        return (keys >> 32) + self.first, (keys & _LOW) + self.second
-
-    @staticmethod
-    def union(dots: list[Dot]) -> Array:
-        """All their products, as sorted pairs of variables."""
-        first, second = map(np.concatenate, zip(*(dot.variables() for dot in dots), strict=True))
-        return np.stack([first, second])[:, np.lexsort((second, first))]
-
-    def bounds(self, inputs: Inputs) -> intervals.Interval:
-        a, b = self.variables()
-        terms = intervals.multiply(inputs.bounds(self.first, a.item(-1)), inputs.bounds(self.second, int(b.max())))
-        squares = self.first == self.second and (a == b).all()
-        return intervals.multiply((0, terms[1]) if squares else terms, (len(self), len(self)))
 
 
 class Flat(NamedTuple):
@@ -79,8 +50,11 @@ class Sums:
             if site.op is Op.DOT and not site.result.is_float:
                 self.links[number] = self._multiplies_inputs(number)
         self.depths = np.array(
-            [site.subject[0] if site.op is Op.DOT else site.op is not Op.ROUND for site in store.sites]
+            [site.subject[0] if site.op is Op.DOT else int(site.op is not Op.ROUND) for site in store.sites]
         )
+        rights = [site.subject[1] if site.op is Op.DOT else site.source for site in store.sites]
+        # The high bits of a left and of a right factor that is a whole input.
+        self._factors = self.expects & r.TAG | r.INPUT, np.array([r.make(r.INPUT, fmt) for fmt in rights])
         first: dict[object, int] = {}
         keys = ((site.op, site.source, site.result, site.op is Op.DOT and site.subject) for site in store.sites)
         self._classes = np.array([first.setdefault(key, n) for n, key in enumerate(keys)])  # Sites that add alike.
@@ -91,40 +65,101 @@ class Sums:
         long[self._roots] = True
         self.long = long.data
         self._sources = self._find_sources() if np.isin(self.ops, (_ROUND, _EXTEND)).any() else None
-        self._lists = np.concatenate(
-            [self._unrounded(part) for part in _chunks(store.lists[: store.listed])] or [self.a[:0]]
-        )
+        self._products = Products()
+        self._operands: dict[tuple[bytes, bytes, bool], Operand | None] = {}
         self._flat: dict[int, Flat] = {}
 
     def flatten(self, row: int) -> Flat:
-        """Neighbouring chains are done together, since they are nearly always wanted too."""
+        """Neighbouring chains are done together, since they are nearly always wanted too, unless nothing uses them."""
         if row not in self._flat:
             batch = self._work[self._roots.searchsorted(row)] // _CHUNK
             first, end = self._work[:-1].searchsorted([batch * _CHUNK, (batch + 1) * _CHUNK])
-            roots = self._roots[first:end]
-            self._flat.update(zip(roots.tolist(), self._flatten(self._starts[:, first:end]), strict=True))
+            alike = first + np.flatnonzero(self._used[self._roots[first:end]] == self._used[row])
+            self._flat.update(zip(self._roots[alike].tolist(), self._flatten(self._starts[:, alike]), strict=True))
         return self._flat[row]
 
     def _flatten(self, spans: Array) -> Iterator[Flat]:
         counts = spans[1] - spans[0]
         owners = np.repeat(np.arange(len(counts)), counts)
         rows = self._members[np.arange(len(owners)) + (spans[0] - np.cumsum(counts) + counts)[owners]] & _LOW
+        whole = self._matrix_elements(rows, counts)
+        if all(whole):
+            yield from map(Flat, whole)
+            return
+        rest = np.array([dot is None for dot in whole])
+        flats = self._expand(rows[rest[owners]], owners[rest[owners]], len(counts))
+        yield from (flat if dot is None else Flat(dot) for dot, flat in zip(whole, flats, strict=True))
+
+    def _matrix_elements(self, rows: Array, counts: Array) -> list[Dot | None]:
+        """For each chain that is nothing but DOT rows on inputs, its sum."""
+        found: list[Dot | None] = [None] * len(counts)
+        sites, starts = self.sites.take(rows), np.cumsum(counts) - counts
+        ops = self.ops.take(sites)
+        dots = ops == _DOT
+        if not dots.any():
+            return found
+        added = np.where(dots, self.c.take(rows), self.a.take(rows))
+        inner = (added & r.KIND == r.ROW) & self._inside.take(added & r.INDEX, mode="clip")
+        plain = (dots | (ops == _ROUND)) & (inner | (self._unrounded(added) == 0))
+        chains = np.flatnonzero(np.logical_and.reduceat(plain, starts))
+        edges = np.append(0, np.cumsum(dots))[np.append(starts, len(rows))] * 8
+        kinds, a, b = (
+            own[dots].astype(np.int64).tobytes()
+            for own in (self._classes.take(sites), *(column.take(rows) for column in (self.a, self.b)))
+        )
+        for chain, start, end in zip(chains.tolist(), edges[chains].tolist(), edges[chains + 1].tolist(), strict=True):
+            own = kinds[start:end]
+            if own and (x := self._operand(own, a[start:end], False)) and (y := self._operand(own, b[start:end], True)):
+                found[chain] = self._products.dot(x, y)
+        return found
+
+    def _operand(self, kinds: bytes, starts: bytes, right: bool) -> Operand | None:
+        """The lists of one side of some DOT rows, end to end. Many chains share them."""
+        key = kinds, starts, right
+        if key not in self._operands:
+            sites = np.frombuffer(kinds, np.int64)
+            depths = self.depths.take(sites)
+            ends = np.cumsum(depths)
+            places = np.repeat(np.frombuffer(starts, np.int64) - ends + depths, depths) + np.arange(ends[-1])
+            refs = self._unrounded(self.store.lists.take(places))
+            zeros = refs == 0
+            inputs = refs & _HEAD == np.repeat(self._factors[int(right)].take(sites), depths)
+            self._operands[key] = self._products.operand(refs & r.INDEX, zeros) if (inputs | zeros).all() else None
+        return self._operands[key]
+
+    def _expand(self, rows: Array, owners: Array, count: int) -> Iterator[Flat]:
+        """Any chains, product by product."""
+        parts = (
+            np.flatnonzero(
+                np.diff(np.cumsum(np.bincount(owners, self.depths.take(self.sites.take(rows)), count)) // _CHUNK)
+            )
+            + 1
+        )
+        for first, end in itertools.pairwise([0, *parts.tolist(), count]):
+            span = slice(*owners.searchsorted([first, end]))
+            yield from (
+                self._expand_part(rows[span], owners[span] - first, end - first)
+                if span.start < span.stop
+                else [Flat()] * (end - first)
+            )
+
+    def _expand_part(self, rows: Array, owners: Array, count: int) -> Iterator[Flat]:
         a, b, pair_owners, addends, addend_owners = self._terms(rows, owners)
         a_input, b_input = _natural(a, r.INPUT), _natural(b, r.INPUT)
         pure = a_input & b_input
-        dots = _dots(*((a, b, pair_owners) if pure.all() else (a[pure], b[pure], pair_owners[pure])), len(counts))
+        dots = sorted_dots(*((a, b, pair_owners) if pure.all() else (a[pure], b[pure], pair_owners[pure])), count)
         rest = ~(pure & np.array([dot is not None for dot in dots])[pair_owners])
         a, b, pair_owners, a_input, b_input = (own[rest] for own in (a, b, pair_owners, a_input, b_input))
         a_zero, b_zero = a & ~WANT == 0, b & ~WANT == 0
         kept = ~((a_zero & (b_input | b_zero)) | (b_zero & a_input))
         mixed = kept & (a_input != b_input)
-        mixed &= (np.bincount(pair_owners[mixed], minlength=len(counts)) >= _LONG)[pair_owners]
+        mixed &= (np.bincount(pair_owners[mixed], minlength=count) >= LONG)[pair_owners]
         other = kept & ~mixed
-        weighted = _by_owner(pair_owners[mixed], len(counts), a.itemsize)
+        weighted = _by_owner(pair_owners[mixed], count, a.itemsize)
         weights = np.where(a_input, b, a)[mixed].tobytes()
         variables = (np.where(a_input, a, b)[mixed] & r.INDEX).tobytes()
         factors, plain = tuple(np.stack([a[other], b[other]], axis=1).ravel().tolist()), tuple(addends.tolist())
-        parts = weighted, _by_owner(pair_owners[other], len(counts), 2), _by_owner(addend_owners, len(counts), 1)
+        parts = weighted, _by_owner(pair_owners[other], count, 2), _by_owner(addend_owners, count, 1)
         for dot, w, f, p in zip(dots, *parts, strict=True):
             yield Flat(dot, weights[w], variables[w], factors[f], plain[p])
 
@@ -146,7 +181,7 @@ class Sums:
             elif site.op is Op.DOT:
                 depth, right = site.subject
                 a, b = (
-                    self._lists.take((column.take(own)[:, None] + np.arange(depth)).ravel())
+                    self._unrounded(self.store.lists.take((column.take(own)[:, None] + np.arange(depth)).ravel()))
                     for column in (self.a, self.b)
                 )
                 products.append((a | source, b | right.tag << WANT_SHIFT, np.repeat(chain, depth)))
@@ -237,6 +272,7 @@ class Sums:
                     np.add.at(uses, rows, counts.take(sites))
                     added = refs & _HEAD == expected.take(sites)
                     parents[rows[added]] = users[added] + start
+        self._used = uses > 0
         for start in reversed(range(0, count, _CHUNK)):
             span = slice(start, min(start + _CHUNK, count))
             own = np.arange(span.start, span.stop, dtype=np.int32)
@@ -259,7 +295,7 @@ class Sums:
         return members[:filled]
 
     def _find_long_chains(self) -> tuple[Array, Array, Array]:
-        """Their roots, the start and end of each among the members, and the running total of their terms."""
+        """Their roots, the start and end of each among the members, and the running total of their rows."""
         members, depth = self._members, int(self.depths.max(initial=1))
         ends = [
             np.flatnonzero(~self._inside.take(part & _LOW)) + n * _CHUNK + 1 for n, part in enumerate(_chunks(members))
@@ -268,11 +304,11 @@ class Sums:
         sizes = np.diff(spans)
         if depth > 1:
             sizes = np.add.reduceat(self.depths.astype(np.int32).take(self.sites.take(members & _LOW)), spans[:-1])
-        long = np.flatnonzero(sizes >= _LONG) if len(members) else spans[:0]
+        long = np.flatnonzero(sizes >= LONG) if len(members) else spans[:0]
         return (
             members[spans[long]] >> 32,
             np.stack([spans[long], spans[long + 1]]),
-            np.cumsum([0, *sizes[long].tolist()]),
+            np.append(0, np.cumsum(np.diff(spans)[long])),
         )
 
 
@@ -300,24 +336,3 @@ def _by_owner(owners: Array, count: int, width: int) -> Iterator[slice]:
     """Where each owner's items lie in a sequence that has `width` entries for each item."""
     edges = (owners.searchsorted(np.arange(count + 1)) * width).tolist()
     return map(slice, edges, edges[1:])
-
-
-def _dots(a: Array, b: Array, owners: Array, count: int) -> list[Dot | None]:
-    dots: list[Dot | None] = [None] * count
-    edges = owners.searchsorted(np.arange(count + 1))
-    filled = np.flatnonzero(np.diff(edges))
-    if not len(filled):
-        return dots
-    a, b, sizes = a & r.INDEX, b & r.INDEX, np.diff(edges)[filled]
-    low, high = np.minimum(a, b), np.maximum(a, b)
-    firsts, seconds = (np.minimum.reduceat(own, edges[filled]) for own in (low, high))
-    low -= np.repeat(firsts, sizes)
-    high -= np.repeat(seconds, sizes)
-    fits = np.bitwise_or.reduceat(low | high, edges[filled]) >> 31 == 0
-    keys = low << 32 | high
-    columns = (own[fits & (sizes >= _LONG)].tolist() for own in (filled, edges[filled], sizes, firsts, seconds))
-    for owner, start, size, first, second in zip(*columns, strict=True):
-        own = keys[start : start + size]
-        own.sort()
-        dots[owner] = Dot(first, second, own.tobytes())
-    return dots

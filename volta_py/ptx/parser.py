@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import re
+import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -187,7 +189,11 @@ class _Builder(Transformer[Token, Any]):
 
 @cache
 def _parser() -> Lark:
-    return Lark(GRAMMAR.read_text(), parser="lalr", start=["module", "body"], transformer=_Builder())
+    """Building the tables costs more than a small check, so they are kept beside the bytecode where possible."""
+    kept = GRAMMAR.parent / "__pycache__" / f"ptx.{sys.implementation.cache_tag}.tables"
+    with contextlib.suppress(OSError):
+        kept.parent.mkdir(exist_ok=True)
+    return Lark(GRAMMAR.read_text(), parser="lalr", start=["module", "body"], transformer=_Builder(), cache=str(kept))
 
 
 class Module:

@@ -24,7 +24,7 @@ _BITWISE = {Op.AND: operator.and_, Op.OR: operator.or_, Op.XOR: operator.xor}
 
 def wrap(value: Lanes, bits: int) -> Lanes:
     """The held form of an integer of any size."""
-    if type(value) is not int and value.dtype == object:
+    if type(value) is not int and value.dtype.hasobject:
         return np.array([wrap(item, bits) for item in value], np.int64)
     if bits < 64:
         return value & ((1 << bits) - 1)
@@ -37,6 +37,10 @@ def number(value: Lanes, fmt: Format) -> Lanes:
         top = 1 << (fmt.bits - 1)
         return (value ^ top) - top if fmt.signed else value
     return value if fmt.signed or not some(value < 0) else _unbounded(value) & _ALL
+
+
+def _bit(outcome: Lanes) -> Lanes:
+    return outcome + 0 if type(outcome) is bool else outcome.astype(np.int64)
 
 
 def _unbounded(value: Lanes) -> Lanes:
@@ -65,6 +69,8 @@ def folder(op: Op, result: Format, source: Format, mode: str = "") -> Fold:
     bits = source.bits
     mask = (1 << bits) - 1
 
+    masks = np.array(wrap(mask, 64))  # NumPy converts a Python int on every call.
+
     def on_numbers(function: Callable[[Any, Any], Any]) -> Fold:
         def fold(a: Lanes, b: Lanes) -> Lanes:
             a, b = number(a, source), number(b, source)
@@ -76,15 +82,25 @@ def folder(op: Op, result: Format, source: Format, mode: str = "") -> Fold:
 
     match op:
         case Op.IADD:
-            return (lambda a, b: (a + b) & mask) if bits < 64 else lambda a, b: wrap(a + b, 64)
+            if bits == 64:
+                return lambda a, b: c if type(c := a + b) is int and -_TOP <= c < _TOP else wrap(c, 64)
+            return lambda a, b: c & mask if type(c := a + b) is int else c & masks
         case Op.ISUB:
-            return (lambda a, b: (a - b) & mask) if bits < 64 else lambda a, b: wrap(a - b, 64)
+            return (
+                (lambda a, b: c & mask if type(c := a - b) is int else c & masks)
+                if bits < 64
+                else lambda a, b: wrap(a - b, 64)
+            )
         case Op.IMUL:
-            return (lambda a, b: a * b & mask) if bits < 64 else lambda a, b: wrap(a * b, 64)
+            return (
+                (lambda a, b: c & mask if type(c := a * b) is int else c & masks)
+                if bits < 64
+                else lambda a, b: wrap(a * b, 64)
+            )
         case Op.AND | Op.OR | Op.XOR:
             return _BITWISE[op]
         case Op.SHL:
-            return lambda a, b: wrap(a << where(b < bits, b, bits), bits)
+            return lambda a, b: wrap(a << (b if type(b) is int and b < bits else where(b < bits, b, bits)), bits)
         case Op.SHR:
             return lambda a, b: wrap(number(a, source) >> where(b < bits, b, bits), bits)
         case Op.IMULHI if bits < 64:
@@ -112,6 +128,6 @@ def folder(op: Op, result: Format, source: Format, mode: str = "") -> Fold:
     assert op is Op.ICOMPARE
     relation = RELATIONS[mode]
     if mode in ("eq", "ne") or (bits < 64) != source.signed:
-        return lambda a, b: relation(a, b) + 0
+        return lambda a, b: _bit(relation(a, b))
     flip = 1 << (bits - 1) if bits < 64 else -_TOP
-    return lambda a, b: relation(a ^ flip, b ^ flip) + 0
+    return lambda a, b: _bit(relation(a ^ flip, b ^ flip))

@@ -2,13 +2,15 @@
 
 A ref below `LIMIT` is a constant, and is its own bits: it has no type until it is used. Any other ref is
 
-    bit 62: set | 51-53: slice size | 48-50: slice offset | 44-47: format tag | 42-43: kind | 0-41: index
+    bit 62: set | 54-55: narrowing | 48-53: slice size and offset | 44-47: format tag | 42-43: kind | 0-41: index
 
-The tag is the format that the value is held in. A slice (in bytes; size 0 is the whole) is part of those bits.
+The tag is the format that the value is held in. A slice (in bytes; size 0 is the whole) is part of those bits. An
+input that was rounded to a narrower format needs no row: its narrowing says which.
 """
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,8 @@ INDEX = (1 << 42) - 1
 TAG_SHIFT, OFFSET_SHIFT, SIZE_SHIFT = 44, 48, 51
 TAG = 15 << TAG_SHIFT
 SLICE = 63 << OFFSET_SHIFT
+NARROWED = 3 << 54
+VIA_F16, VIA_BF16, VIA_TF32 = 1 << 54, 2 << 54, 3 << 54
 KIND = 1 << 62 | 3 << 42
 
 INPUT = 1 << 62  # An element of a symbolic tensor.
@@ -57,15 +61,32 @@ def where(condition: Lanes, a: Lanes, b: Lanes) -> Lanes:
 
 
 def every(condition: Lanes) -> bool:
-    return bool(condition.all() if isinstance(condition, np.ndarray) else condition)
+    """Of booleans. On the short arrays that lanes make, a search of the bytes is many times quicker than `all`."""
+    return 0 not in condition.tobytes() if isinstance(condition, np.ndarray) else bool(condition)
 
 
 def some(condition: Lanes) -> bool:
-    return bool(condition.any() if isinstance(condition, np.ndarray) else condition)
+    return 1 in condition.tobytes() if isinstance(condition, np.ndarray) else bool(condition)
+
+
+def alike(values: Array) -> bool:
+    """Whether all the elements are the same."""
+    data = values.tobytes()
+    return data == data[: values.itemsize] * values.size
+
+
+def all_have(refs: Lanes, mask: int, bits: int) -> bool:
+    if type(refs) is int:
+        return refs & mask == bits
+    return bool((refs & mask).tobytes() == bits.to_bytes(8, sys.byteorder) * refs.size)
 
 
 def spread(value: Lanes, count: int) -> Array:
-    return value if isinstance(value, np.ndarray) else np.full(count, value, np.int64)
+    if isinstance(value, np.ndarray):
+        return value
+    filled = np.empty(count, np.int64)
+    filled.fill(value)
+    return filled
 
 
 def cut(refs: Lanes, offset: Lanes, size: int) -> Lanes:

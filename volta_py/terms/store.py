@@ -90,13 +90,14 @@ class Site:
 
 class Store:
     def __init__(self, budget: int | None = None) -> None:
-        """Beyond `budget` rows, `OverBudget` is raised."""
+        """Once `cost` passes `budget`, `OverBudget` is raised."""
         self._budget = budget
         self.sites: list[Site] = []
         self.wide: list[int] = []
         self.origins: list[str] = []  # What each UNWRITTEN ref was read from, by the top bits of its index.
         self.count = 0
         self.listed = 0
+        self.products = 0  # In the DOT rows.
         self.lists: Array = np.empty(1 << 12, np.int64)
         self._wide_index: dict[int, int] = {}
         self._bases: list[int] = []
@@ -187,10 +188,11 @@ class Store:
 
     def append_list(self, refs: Array) -> int:
         """Keep operand lists for DOT rows. Returns where they start."""
+        self._check_budget()
         start, self.listed = self.listed, self.listed + refs.size
         if self.listed > len(self.lists):
             self.lists = _enlarged(self.lists, start, 2 * self.listed)
-        self.lists[start : self.listed] = refs.ravel()
+        self.lists[start : self.listed].reshape(refs.shape)[:] = refs
         return start
 
     def constant(self, value: int) -> int:
@@ -214,9 +216,17 @@ class Store:
         self.origins.append(origin)
         return r.UNWRITTEN + len(self.origins) - 1
 
-    def _grow(self, needed: int) -> None:
-        if self._budget is not None and needed + self.listed > self._budget:
+    @property
+    def cost(self) -> int:
+        """Roughly, in rows, the work of making and reading all this."""
+        return self.count + self.listed + self.products // 8
+
+    def _check_budget(self) -> None:
+        if self._budget is not None and self.cost >= self._budget:
             raise OverBudget
+
+    def _grow(self, needed: int) -> None:
+        self._check_budget()
         if needed > MAX_ROWS:
             raise OutOfBudget(f"the kernel performs more than {MAX_ROWS:,} operations on data", FEWER)
         # Pages that are never touched cost nothing, so a large step only saves copying.
