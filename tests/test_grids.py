@@ -6,7 +6,7 @@ import pytest
 from kernels import Kernels, expect, load, store
 
 import volta_py as volta
-from volta_py import driver
+from volta_py import decision
 from volta_py.grids import classes
 
 X, Y = volta.Tensor("f32", [4096]), volta.Tensor("f32", [4096], "out")
@@ -24,14 +24,14 @@ def both_ways(monkeypatch):
 
     def check(case):
         with monkeypatch.context() as patch:
-            patch.setattr(driver, "CLASS_BLOCKS", 1 << 40)
+            patch.setattr(decision, "CLASS_BLOCKS", 1 << 40)
             plain = volta.check(case)
         with monkeypatch.context() as patch:
-            fallbacks, plainly = [], driver._Decision._plainly
-            patch.setattr(driver, "CLASS_BLOCKS", 1)
-            patch.setattr(driver, "PLAIN_THREADS", 0)
+            fallbacks, plainly = [], decision.Decision._plainly
+            patch.setattr(decision, "CLASS_BLOCKS", 1)
+            patch.setattr(decision, "PLAIN_THREADS", 0)
             patch.setattr(classes, "TRIAL_CLASSES", (1000, 1000))
-            patch.setattr(driver._Decision, "_plainly", lambda *a, **k: fallbacks.append(plainly(*a, **k)))
+            patch.setattr(decision.Decision, "_plainly", lambda *a, **k: fallbacks.append(plainly(*a, **k)))
             classed = volta.check(case)
         assert classed.verdict == plain.verdict, (plain.summary, classed.summary)
         assert not plain.ok or classed.scope == plain.scope

@@ -88,7 +88,8 @@ def _run(subject: Path | Case | dict[str, Path], compares: bool, settings: dict[
     from volta_py.case.bind import Modules
     from volta_py.case.casefile import load_case
     from volta_py.case.infer import Flags, infer_case
-    from volta_py.driver import Options, analyse, undecided
+    from volta_py.decision import Options
+    from volta_py.driver import analyse, undecided
     from volta_py.limits import Undecided
 
     options = Options(deadline, bool(settings.pop("strict", False)), bool(settings.pop("exact_constants", False)))

@@ -9,6 +9,9 @@ from contextvars import ContextVar
 from volta_py.results import Finding, Location, Verdict
 
 DEFAULT_TIMEOUT = 600.0
+MOMENT = 0.5  # In seconds. A shorter run is not worth a second process.
+# Only the command line forks: a library cannot know what threads and devices its process holds.
+MAY_FORK = ContextVar("may fork", default=False)
 # Told, many times a second, what a run is doing.
 LISTENER: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 FEWER = "Use smaller sizes, or pick blocks with `--blocks 0,0` or with `blocks = [[0, 0, 0]]` in a case file."
@@ -44,15 +47,19 @@ class Deadline:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self.stage = ""  # Where the whole check has got to.
-        self._listener = LISTENER.get()
+        self.listener = LISTENER.get()
+        self.when_long: Callable[[], None] | None = None  # Called once, if the run is still going after a moment.
         self.start = time.monotonic()
 
     def remaining(self) -> float:
         return self.start + self.seconds - time.monotonic()
 
     def check(self, activity: str, *locations: Location) -> None:
-        if self._listener:
-            self._listener(f"{self.stage}: {activity}" if self.stage else activity)
+        if self.when_long and time.monotonic() - self.start > MOMENT:
+            action, self.when_long = self.when_long, None
+            action()
+        if self.listener:
+            self.listener(f"{self.stage}: {activity}" if self.stage else activity)
         if self.remaining() <= 0:
             raise OutOfBudget(
                 f"the time limit of {self.seconds:g} s ran out while {activity}",

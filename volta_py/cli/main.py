@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from volta_py import api
 from volta_py.cli import flags
 from volta_py.cli.progress import progress
+from volta_py.limits import MAY_FORK
 from volta_py.report.text import render
 from volta_py.results import SCHEMA, VoltaError
 
@@ -24,6 +25,8 @@ def command() -> NoReturn:
     """The process of the `volta` command. Its memory is not worth collecting, or taking apart at the end."""
     if sys.argv[1:2] != ["test"]:
         gc.disable()
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    MAY_FORK.set(cores > 1)
     status = main()
     with contextlib.suppress(OSError):
         sys.stdout.flush()

@@ -39,6 +39,9 @@ class Known:
         self._shape_ids: dict[tuple[object, ...], int] = {}
         self._folds: dict[Site, Fold] = {}
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_folds": {}}
+
     def closed(self, ref: int) -> Closed | None:
         memo = self._closed
         for term in postorder([ref], self._closed_operands, memo):

@@ -107,6 +107,14 @@ class Store:
         self.columns: list[Array] = [np.empty(0, dtype) for dtype in (np.int32, np.int64, np.int64, np.int64)]
         self._grow(1 << 12)
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if not isinstance(value, memoryview)}
+        return state | {"columns": [own[: self.count] for own in self.columns], "lists": self.lists[: self.listed]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _capacity=state["count"])
+        self._site, self._a, self._b, self._c = (column.data for column in self.columns)
+
     def site(self, site: Site) -> int:
         self.sites.append(site)
         self._calls.append(0)

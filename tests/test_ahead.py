@@ -1,0 +1,32 @@
+"""A side that is run in a second process gives the report that it would have given in the first."""
+
+import contextvars
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import volta_py as volta
+from volta_py import limits
+from volta_py.case.casefile import load_case
+from volta_py.machine.ahead import Ahead
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+CHECKS = [path for path in sorted((Path(__file__).parent / "near_misses").rglob("*.toml")) if load_case(path).ref]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_the_report_is_the_same(monkeypatch):
+    received, receive = [], Ahead._received
+    monkeypatch.setattr(Ahead, "_received", lambda self: received.append(receive(self)) or received[-1])
+    monkeypatch.setattr(limits, "MOMENT", 0)
+    forking = contextvars.copy_context()
+    forking.run(limits.MAY_FORK.set, True)
+    for path in CHECKS[:: len(CHECKS) // 12]:
+        assert replace(forking.run(volta.check, path), seconds=0) == replace(volta.check(path), seconds=0), path
+    assert len(received) > 8
+    assert any(trace.obligations for trace in received)
+    with pytest.raises(ChildProcessError):
+        os.waitpid(-1, os.WNOHANG)
