@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import gc
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
-import numpy as np
-
-from volta_py.case.bind import Binder, BoundLaunch
+from volta_py.case.bind import BoundLaunch
 from volta_py.case.buffers import Buffer
 from volta_py.grids.classes import classify, listing, obstacle
 from volta_py.grids.layout import Layout
@@ -22,18 +20,19 @@ from volta_py.isa import decode
 from volta_py.limits import MAY_FORK, Deadline
 from volta_py.machine.ahead import Ahead
 from volta_py.machine.scheduler import Plan
-from volta_py.machine.side import run_side
+from volta_py.machine.side import outputs_of, run_side
 from volta_py.prover.compare import Comparison
 from volta_py.prover.duties import examine
+from volta_py.prover.identical import identical, terms_of
 from volta_py.prover.judge import Judge, Side
-from volta_py.results import CaseError, Counterexample
+from volta_py.results import CaseError, Counterexample, Replay
 from volta_py.terms.refs import Array
 from volta_py.terms.store import OverBudget
-from volta_py.terms.trace import Output
 
 CLASS_BLOCKS = 8  # Classes are tried from this many blocks,
 PLAIN_THREADS, _PLAIN_ROWS = 1 << 14, 1 << 20  # unless a run of them all is no larger than this.
 _COLLECTED_ROWS = 1 << 22
+_REPLAY_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
@@ -46,15 +45,22 @@ class Options:
 class Decision:
     """Runs the sides, examines each, and compares them."""
 
-    def __init__(self, binder: Binder, judge: Judge, compares: bool, options: Options) -> None:
-        self.binder, self.judge, self.compares, self.options = binder, judge, compares, options
-        self.outputs = {name: _output(buffer) for name, buffer in binder.buffers.items() if buffer.role != "scratch"}
+    def __init__(self, buffers: Mapping[str, Buffer], judge: Judge, compares: bool, options: Options) -> None:
+        self.buffers, self.judge, self.compares, self.options = buffers, judge, compares, options
+        self.outputs = outputs_of(buffers)
         self._garbage = 0  # In rows.
         self.elements = 0
         self.counterexample: Counterexample | None = None
+        self.bit_identical = False
+        self.witnessed: dict[str, list[BoundLaunch]] = {}  # Enough blocks to compute the counterexample's element.
+        self._required = True
 
-    def make(self, bound: dict[str, list[BoundLaunch]]) -> None:
-        """Small grids are simply run. Large ones go by classes of blocks, or else are run if they can be."""
+    def make(self, bound: dict[str, list[BoundLaunch]], required: bool = True) -> None:
+        """Small grids are simply run. Large ones go by classes of blocks, or else are run if they can be.
+
+        With `required`, a check that compares no element is bad input.
+        """
+        self._required = required
         launches = [launch for own in bound.values() for launch in own]
         blocks = [math.prod(launch.grid) for launch in launches]
         reason = ""
@@ -81,7 +87,8 @@ class Decision:
             judge.findings, judge.assumptions, judge.notes = [], {}, {}
             raise
 
-    def _faulty(self) -> bool:
+    @property
+    def faulty(self) -> bool:
         return any(finding.kind.exit_status == 1 for finding in self.judge.findings)
 
     def _run(
@@ -94,11 +101,11 @@ class Decision:
         reason: str = "",
         ahead: Ahead | None = None,
     ) -> list[Side]:
-        binder, judge, options, sides = self.binder, self.judge, self.options, []
+        judge, options, sides = self.judge, self.options, []
         steps, memory = (surveying(survey, decode), survey.memory) if survey else (decode, None)
         options.deadline.stage = f"{name}, {survey.progress}" if survey else name
         plan = Plan(options.strict, budget, reason)
-        traces = run_side(launches, binder.buffers, binder.inputs, steps, options.deadline, plan, memory)
+        traces = run_side(launches, self.buffers, self.judge.inputs, steps, options.deadline, plan, memory)
         for trace in ahead.traces(traces) if ahead else traces:
             before = len(judge.findings)
             self._garbage += trace.store.count + trace.store.listed + _COLLECTED_ROWS // 16
@@ -106,7 +113,8 @@ class Decision:
                 trace.outputs = {own: trace.outputs[own].among(wanted[own]) for own in trace.outputs}
             if survey and trace.complete:
                 survey.finish()
-            sides.append(examine(judge, name, trace, self.outputs, self.compares and not self._faulty()))
+            sides.append(examine(judge, name, trace, self.outputs, self.compares and not self.faulty))
+            sides[-1].terms = terms_of(trace) if self.compares else None
             del trace
             if self._garbage > _COLLECTED_ROWS:
                 self._garbage = 0
@@ -117,17 +125,17 @@ class Decision:
         return sides
 
     def _plainly(self, bound: dict[str, list[BoundLaunch]], budget: int | None = None, reason: str = "") -> None:
-        binder, deadline = self.binder, self.options.deadline
+        deadline = self.options.deadline
         (first, launches), *others = bound.items()
-        with closing(Ahead(binder.inputs)) as ahead:
+        with closing(Ahead(self.judge.inputs)) as ahead:
             if others and MAY_FORK.get() and budget is None:
                 plan = Plan(self.options.strict, budget, reason)
-                traces = run_side(others[0][1], binder.buffers, binder.inputs, decode, deadline, plan)
+                traces = run_side(others[0][1], self.buffers, self.judge.inputs, decode, deadline, plan)
                 deadline.when_long = lambda: ahead.start(traces, deadline)
             runs = {first: self._run(first, launches, budget, reason=reason)}
             deadline.when_long = None
             runs |= {name: self._run(name, own, budget, reason=reason, ahead=ahead) for name, own in others}
-        if not self.compares or self._faulty() or not all(side.complete for own in runs.values() for side in own):
+        if not self.compares or self.faulty or not all(side.complete for own in runs.values() for side in own):
             return
         sampled = any(launch.blocks is not None for own in bound.values() for launch in own)
         (ref, *other_refs), (opt, *other_opts) = runs["ref"], runs["opt"]
@@ -135,34 +143,61 @@ class Decision:
         pairs += [(ref, own) for own in other_opts if own.outputs != opt.outputs]
         before = len(self.judge.findings)
         for pair in ((ref, opt), *pairs):
-            self._compare(*pair, sampled)
+            self._compare(*pair, sampled, lambda *_: bound)
+            self.bit_identical &= not other_refs and not other_opts
             if len(self.judge.findings) > before:
                 break
 
-    def _compare(self, ref: Side, opt: Side, sampled: bool) -> None:
+    def _compare(
+        self, ref: Side, opt: Side, sampled: bool, writers: Callable[[str, int], dict[str, list[BoundLaunch]]]
+    ) -> None:
+        def replay(example: Counterexample, element: int) -> Replay:
+            from volta_py.replay.data import of_assignment
+            from volta_py.replay.witnesses import on_emulator
+
+            data, deadline = (
+                of_assignment(example.inputs, example.defaults, self.judge.inputs),
+                self.options.deadline.share(_REPLAY_SECONDS, "replay"),
+            )
+            self.witnessed = writers(example.tensor, element)
+            return on_emulator(self.witnessed, self.buffers, data, (example.tensor, element), deadline)
+
         self.options.deadline.stage = ""
-        comparison = Comparison(self.judge, self.outputs, ref, opt, sampled)
-        if not comparison.pairs and not self.judge.findings:
+        comparison = Comparison(self.judge, self.outputs, ref, opt, sampled, replay)
+        if not comparison.pairs and not self.judge.findings and self._required:
             problem = (
                 "the listed blocks write no output element in common" if sampled else "neither side writes an output"
             )
             raise CaseError(f"{problem}, so there is nothing to compare. Check the roles, sizes and arguments")
         comparison.run()
         self.elements, self.counterexample = len(comparison.pairs), comparison.counterexample
+        if not self.judge.findings and ref.terms is not None and opt.terms is not None:
+            self.bit_identical = identical(
+                ref.terms, opt.terms, [(own.output.name, own.index) for own in comparison.pairs]
+            )
 
     def _by_classes(self, launches: dict[str, BoundLaunch]) -> None:
         sides = {name: Side(name, True) for name in launches}
         layouts = [self._survey(launch, sides[name]) for name, launch in launches.items()]
         if not self.compares or self.judge.findings or layouts[0] is None or layouts[1] is None:
             return
-        picks = pick(layouts[0], layouts[1], self.binder.buffers)
+        picks = pick(layouts[0], layouts[1], self.buffers)
         for side, layout, blocks in zip(sides.values(), layouts, picks.blocks, strict=True):
             assert layout is not None
             for batch in layout.batches(blocks):
                 side.absorb(*self._run(side.name, [listing(launches[side.name], batch)], wanted=picks.elements))
             side.keep_only(picks.elements)
+
+        def writers(tensor: str, element: int) -> dict[str, list[BoundLaunch]]:
+            byte = element * self.buffers[tensor].format.size
+            blocks = (layout.writer(tensor, byte) if layout else None for layout in layouts)
+            return {
+                name: [] if own is None else [listing(launches[name], [own])]
+                for name, own in zip(launches, blocks, strict=True)
+            }
+
         if not self.judge.findings:
-            self._compare(sides["ref"], sides["opt"], sampled=False)
+            self._compare(sides["ref"], sides["opt"], False, writers)
             assert self.elements == sum(map(len, picks.elements.values())), "a picked element is written"
             self.elements = picks.covered
 
@@ -173,24 +208,14 @@ class Decision:
             side.absorb(*self._run(side.name, [leader], survey=survey))
 
         try:
-            classes = classify(launch, self.binder.buffers, run)
+            classes = classify(launch, self.buffers, run)
             layout = None if classes is None else Layout(classes)
             if layout and layout.clash:
                 tensor, *blocks = layout.clash
                 self._run(side.name, [listing(launch, sorted(blocks))])
                 raise Inseparable(f"several of its blocks update the same part of `{tensor}`")
         except Inseparable:
-            if self._faulty():
+            if self.faulty:
                 return None
             raise
         return layout
-
-
-def _output(buffer: Buffer) -> Output:
-    source, constants = buffer.input, buffer.constants
-
-    def initial(index: int) -> int:
-        return source.ref + index if source else int(constants(np.array([index]))[0]) if constants else 0
-
-    starts = initial if source or constants else None
-    return Output(buffer.name, buffer.format, buffer.shape, buffer.role == "in", source is not None, starts)

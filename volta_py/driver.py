@@ -5,15 +5,19 @@ from __future__ import annotations
 import gc
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
 
-from volta_py.case.bind import Binder, BoundLaunch, Modules
-from volta_py.case.model import Case
+from volta_py.case.bind import BoundCase
 from volta_py.decision import Decision, Options
-from volta_py.limits import FEWER, Undecided
+from volta_py.limits import FEWER, OutOfBudget, Undecided
 from volta_py.prover.judge import Judge
-from volta_py.results import CaseError, Finding, Result, Scope, Verdict
+from volta_py.request import Request
+from volta_py.results import Finding, Result, Scope, Verdict
+
+if TYPE_CHECKING:
+    from volta_py.evidence import Evidence
 
 
 @contextmanager
@@ -28,39 +32,49 @@ def _without_cycle_collection() -> Iterator[None]:
             gc.enable()
 
 
-def analyse(case: Case, compares: bool, options: Options, modules: Modules, inferred: Sequence[str] = ()) -> Result:
-    """Audit every side of the case, and with `compares` compare `ref` with `opt`."""
-    sides = {"ref": case.ref, "opt": case.opt, "launch": case.launches}
-    if case.launches and (case.ref or case.opt):
-        raise CaseError("a case has either [[launch]] tables or [[ref]] and [[opt]] tables, not both")
-    if compares and not (case.ref and case.opt):
-        raise CaseError(
-            "a check needs both [[ref]] and [[opt]]" + "; use `volta audit` for [[launch]]" * bool(case.launches)
-        )
-    if not any(sides.values()):
-        raise CaseError("there is no [[launch]] to audit")
-    binder = Binder(case, modules)
-    judge = Judge(binder.inputs, options.exact_constants, options.deadline)
-    bound: dict[str, list[BoundLaunch]] = {}
-    decision = Decision(binder, judge, compares, options)
+class Analysis(NamedTuple):
+    result: Result
+    case: BoundCase | None = None
+    evidence: Evidence | None = None
+
+
+def analyse(request: Request) -> Analysis:
+    """Audit every side of the case, and for a check compare `ref` with `opt`."""
     try:
-        bound = {name: binder.side(name, launches) for name, launches in sides.items() if launches}
-        with _without_cycle_collection():
-            decision.make(bound)
+        with request.bound() as case, _without_cycle_collection():
+            return _analyse(case, request)
+    except Undecided as limit:  # Before there is even a case.
+        return Analysis(Result(limit.kind, limit.finding.message, Scope(), findings=(limit.finding,)))
+
+
+def _analyse(case: BoundCase, request: Request) -> Analysis:
+    options, compares = Options(request.deadline, request.strict, request.exact_constants), request.compares
+    judge = Judge(case.inputs, options.exact_constants, options.deadline)
+    decision = Decision(case.buffers, judge, compares, options)
+    try:
+        decision.make(case.sides)
     except Undecided as limit:
         judge.findings.append(limit.finding)
+        judge.exhausted |= isinstance(limit, OutOfBudget)
     except (MemoryError, RecursionError):
         judge.findings.append(Finding(Verdict.UNKNOWN, "memory ran out, or the terms nest too deeply", hint=FEWER))
+        judge.exhausted = True
     finally:
         judge.worker.close()
-    launches = [launch for own in bound.values() for launch in own]
+    evidence = None
+    if judge.findings:
+        from volta_py.evidence import Evidence
+
+        evidence = Evidence(case, decision, request)
+        evidence.gather()
+    launches = [launch for own in case.sides.values() for launch in own]
     total = sum(math.prod(launch.grid) for launch in launches)
     scope = Scope(
         sum(len(launch.blocks or ()) or math.prod(launch.grid) for launch in launches), total, decision.elements
     )
     findings = tuple(sorted(judge.findings, key=lambda finding: list(Verdict).index(finding.kind)))
     verdict = findings[0].kind if findings else Verdict.EQUIVALENT if compares else Verdict.SAFE
-    return Result(
+    result = Result(
         verdict,
         findings[0].message if findings else _summary(scope, compares),
         scope,
@@ -68,9 +82,11 @@ def analyse(case: Case, compares: bool, options: Options, modules: Modules, infe
         findings,
         decision.counterexample,
         tuple(judge.notes),
-        tuple(inferred),
+        tuple(case.inferred),
         round(time.monotonic() - options.deadline.start, 3),
+        decision.bit_identical and not findings,
     )
+    return Analysis(result, case, evidence)
 
 
 def _summary(scope: Scope, compares: bool) -> str:
@@ -83,8 +99,3 @@ def _summary(scope: Scope, compares: bool) -> str:
         return f"no schedule has a race, deadlock, bad access or unwritten value, in {blocks}"
     count = scope.elements_checked
     return f"{count:,} output element{'s are' if count > 1 else ' is'} equal for all inputs, over {blocks}"
-
-
-def undecided(limit: Undecided) -> Result:
-    """The result when a limit is met before there is even a case."""
-    return Result(limit.kind, limit.finding.message, Scope(), findings=(limit.finding,))

@@ -51,6 +51,12 @@ class Deadline:
         self.when_long: Callable[[], None] | None = None  # Called once, if the run is still going after a moment.
         self.start = time.monotonic()
 
+    def share(self, least: float, stage: str) -> Deadline:
+        """Time for something that a verdict can do without: `least` seconds, and as long again as the run so far."""
+        part = Deadline(min(self.remaining(), least + time.monotonic() - self.start))
+        part.stage = stage
+        return part
+
     def remaining(self) -> float:
         return self.start + self.seconds - time.monotonic()
 

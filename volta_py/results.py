@@ -55,6 +55,20 @@ class Location:
     thread: tuple[int, int, int] | None = None
     source_file: str | None = None
     source_line: int | None = None
+    source_text: str | None = None
+    barriers: int | None = None  # In a race or a hang, how many block barriers the thread had passed,
+    last_barrier: int | None = None  # and the PTX line of the last.
+    threads: tuple[tuple[int, int], ...] = ()  # In a hang, all that wait here: first and last numbers in the block.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What an output element becomes when one thread is held back at an access. None if it is left unwritten."""
+
+    held: Location
+    tensor: str
+    index: tuple[int, ...]
+    value: float | str | None
 
 
 @dataclass(frozen=True)
@@ -67,6 +81,24 @@ class Finding:
     hint: str = ""
     side: str = ""
     count: int = 1
+    schedules: tuple[Schedule, ...] = ()
+
+
+class Outcome(StrEnum):
+    CONFIRMED = "confirmed"
+    NOT_REPRODUCED = "not reproduced"
+    NO_GPU = "no GPU"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A counterexample's element in floating point. `detail` says why there are no values."""
+
+    outcome: Outcome
+    ref: float | str | None = None
+    opt: float | str | None = None
+    detail: str = ""
 
 
 @dataclass(frozen=True)
@@ -82,6 +114,8 @@ class Counterexample:
     opt: float | str | None
     inputs: dict[str, float] = field(default_factory=dict)
     defaults: dict[str, float] = field(default_factory=dict)
+    emulator: Replay | None = None
+    gpu: Replay | None = None
 
 
 @dataclass(frozen=True)
@@ -104,6 +138,7 @@ class Result:
     notes: tuple[str, ...] = ()
     inferred: tuple[str, ...] = ()
     seconds: float = 0.0
+    bit_identical: bool = False
 
     @property
     def ok(self) -> bool:

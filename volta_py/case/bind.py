@@ -229,6 +229,30 @@ class Binder:
         return variable, fields.number(value)
 
 
+@dataclass(frozen=True)
+class BoundCase:
+    case: Case
+    sides: dict[str, list[BoundLaunch]]
+    buffers: dict[str, Buffer]
+    inputs: Inputs
+    inferred: list[str]
+
+
+def bind(case: Case, compares: bool, modules: Modules, inferred: list[str]) -> BoundCase:
+    sides = {"ref": case.ref, "opt": case.opt, "launch": case.launches}
+    if case.launches and (case.ref or case.opt):
+        raise CaseError("a case has either [[launch]] tables or [[ref]] and [[opt]] tables, not both")
+    if compares and not (case.ref and case.opt):
+        raise CaseError(
+            "a check needs both [[ref]] and [[opt]]" + "; use `volta audit` for [[launch]]" * bool(case.launches)
+        )
+    if not any(sides.values()):
+        raise CaseError("there is no [[launch]] to audit")
+    binder = Binder(case, modules)
+    bound = {name: binder.side(name, launches) for name, launches in sides.items() if launches}
+    return BoundCase(case, bound, binder.buffers, binder.inputs, inferred)
+
+
 def _block(launch: Launch, kernel: Function) -> Dim:
     declared = declared_block(kernel)
     block = declared if launch.block is None else fields.extent(launch.block)

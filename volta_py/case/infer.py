@@ -81,6 +81,12 @@ def infer_case(sides: dict[str, Flags], modules: Modules) -> tuple[Case, list[st
     return Case(tensors, scalars, launches["ref"], launches["opt"]), inferred
 
 
+def steering(flags: Flags, program: Program) -> list[int]:
+    """The positions of the integers that need a value, and have none."""
+    given = _given(flags, program, [program])
+    return [n for n, use in enumerate(usages(program)) if use.steers and not use.is_pointer and n not in given]
+
+
 def _role(uses: list[Usage]) -> str:
     if not any(use.written for use in uses):
         return "in"

@@ -35,6 +35,20 @@ class _Argument(argparse.Action):
         setattr(space, self.dest, {**(getattr(space, self.dest) or {}), name: value})
 
 
+def _target(text: str) -> str:
+    if text.lower().endswith((".toml", ".ptx", ".cu")):
+        raise argparse.ArgumentTypeError(f"this would overwrite `{text}`; name the file to write first")
+    return text
+
+
+def _add_reports(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--witness", type=_target, metavar="FILE.npz", help="save the inputs that show the defect")
+    for flag, text in (("--sarif", "write SARIF, for code scanning"), ("--html", "write one self-contained page")):
+        parser.add_argument(
+            flag, type=_target, nargs="?", const="-", metavar="FILE", help=f"{text}; with no FILE, print it"
+        )
+
+
 def _add_launch(parser: argparse.ArgumentParser, side: str = "") -> None:
     prefix, title = (f"{side}-", f"launch of {side} alone") if side else ("", "launch, for bare PTX")
     group = parser.add_argument_group(title)
@@ -55,7 +69,10 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     if extra:
         top.error(f"unrecognized arguments: {' '.join(extra)}")
     if not space.command and not space.version:
-        top.error("give a command: check, audit or test")
+        top.error("give a command: check, audit, test, run, replay or show")
+    printed = [flag for flag in ("json", "sarif", "html") if getattr(space, flag, None) in (True, "-")]
+    if len(printed) > 1:
+        top.error(f"--{printed[0]} and --{printed[1]} cannot both print: give --{printed[1]} a file")
     return vars(space)
 
 
@@ -66,12 +83,14 @@ def _parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="store_true", help="print the version")
     commands = top.add_subparsers(dest="command")
 
-    def command(name: str, text: str) -> argparse.ArgumentParser:
+    def command(name: str, text: str, proves: bool = True) -> argparse.ArgumentParser:
         own = commands.add_parser(name, help=text, description=text, epilog=_STATUS, allow_abbrev=False)
         own.add_argument("--json", action="store_true", help="print one JSON object")
         own.add_argument(
             "--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="then answer `unknown`"
         )
+        if not proves:
+            return own
         own.add_argument(
             "--strict", action="store_true", help="equal writes race too, and matrix instructions order nothing"
         )
@@ -81,11 +100,28 @@ def _parser() -> argparse.ArgumentParser:
     check = command("check", "prove two kernels equivalent, or show how they differ")
     check.add_argument("ref", help="the reference's PTX, or a case file")
     check.add_argument("opt", nargs="?", help="the optimised kernel's PTX")
+    _add_reports(check)
+    check.add_argument("--gpu", action="store_true", help="replay a counterexample on a GPU, through CuPy")
     for side in ("", "ref", "opt"):
         _add_launch(check, side)
     audit = command("audit", "look for races, deadlocks, bad accesses and unwritten values")
     audit.add_argument("file", help="a PTX file or a case file")
+    _add_reports(audit)
     _add_launch(audit)
+    run = command("run", "run one side on the CPU, in floating point", proves=False)
+    run.add_argument("file", help="a case file or a PTX file")
+    run.add_argument("--side", choices=("ref", "opt"), help="needed if the case has both")
+    run.add_argument("--inputs", metavar="FILE.npz", help="an array for each input, by its name")
+    run.add_argument("--outputs", type=_target, metavar="FILE.npz", help="where to save the outputs")
+    _add_launch(run)
+    replay = command("replay", "run a saved counterexample on the emulator and on a GPU", proves=False)
+    replay.add_argument("files", nargs="+", metavar="FILE", help="a case file or two PTX files, and then the witness")
+    for side in ("", "ref", "opt"):
+        _add_launch(replay, side)
+    show = command("show", "describe a PTX file, with a starter case file and an output as a formula", proves=False)
+    show.add_argument("file", help="a PTX file or a case file")
+    show.add_argument("--element", metavar="NAME[INDEX]", help="the output to show; by default the first written")
+    _add_launch(show)
     test = command("test", "run case files, and compare each verdict with its `expect`")
     test.add_argument("paths", nargs="+", metavar="PATH", help="a case file, or a folder to search for them")
     return top

@@ -11,11 +11,9 @@ import traceback
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from volta_py import api
 from volta_py.cli import flags
 from volta_py.cli.progress import progress
 from volta_py.limits import MAY_FORK
-from volta_py.report.text import render
 from volta_py.results import SCHEMA, VoltaError
 
 BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 2, 4, 130
@@ -64,7 +62,9 @@ def _run(options: dict[str, Any]) -> int:
         from volta_py.cli.suite import run_suite
 
         return run_suite(options.pop("paths"), as_json, options)
+    from volta_py.cli.commands import COMMANDS
+
     with progress(sys.stderr):
-        result = api.check(**options) if command == "check" else api.audit(options.pop("file"), **options)
-    print(result.to_json() if as_json else render(result))
-    return result.verdict.exit_status
+        status, text = COMMANDS[command](options, as_json)
+    print(text)
+    return status

@@ -52,6 +52,11 @@ class Layout:
         self.writes = {name: found for name in self.shifts if len((found := _writes(classes, name)).blocks)}
         self.clash = next((clash for name in self.writes for clash in self._clashes(classes, name)), None)
 
+    def writer(self, tensor: str, byte: int) -> int | None:
+        writes = self.writes.get(tensor, UNWRITTEN)
+        index = writes.runs.holding(np.array([byte])).item()
+        return writes.blocks.item(index) if index >= 0 else None
+
     def batches(self, blocks: set[int]) -> list[list[int]]:
         """Those of the blocks that have not been run as leaders, in lots that fit in memory."""
         batches: dict[int, list[int]] = {}

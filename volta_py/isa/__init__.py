@@ -4,6 +4,7 @@ from volta_py.isa import (
     atomics,
     bits,
     bulk,
+    carries,
     compare,
     control,
     convert,
@@ -22,7 +23,7 @@ from volta_py.isa import (
 from volta_py.isa.table import ENTRIES, decode
 
 FAMILIES = (
-    *(integers, bits, floats, compare, convert, move, memory, control, sync, atomics),
+    *(integers, carries, bits, floats, compare, convert, move, memory, control, sync, atomics),
     *(mbarrier, cp_async, bulk, mma, wmma, wgmma, tcgen05),
 )
 

@@ -14,6 +14,7 @@ from volta_py.isa.table import BITS, SCOPES, SHARED, instruction
 from volta_py.limits import Unsupported
 from volta_py.machine.access import Place, Port, turns
 from volta_py.machine.group import Group
+from volta_py.machine.pauses import Pauses
 from volta_py.machine.races import Kind
 from volta_py.machine.scheduler import Step
 from volta_py.machine.signals import Signals, Update, cells
@@ -131,4 +132,21 @@ def atomic(ins: Decoded) -> Step:
         places = port.places(group, machine.known(group, group.regs[base], ins.location, "a ticket's address"), offset)
         return machine.mechanism(Signals).request(update, group, places, read(group)[0])
 
-    return ins.unguarded(request)
+    def in_turn(group: Group) -> bool:
+        """A concrete run takes one order. The group then lets others go first, in case it is spinning on a lock."""
+        places = port.places(group, machine.known(group, group.regs[base], ins.location, "an address"), offset)
+        operands, olds = read(group)[0], np.zeros(len(group.lanes), np.int64)
+        for place in places:
+            pick = np.arange(len(olds)) if place.pick is None else place.pick
+            positions = spread(place.positions, len(pick))
+            for turn in turns(positions)[:: -1 if machine.plan.backwards else 1]:
+                old = place.region.read(positions[turn], fmt.size)
+                olds[pick[turn]] = domain.refs(old, fmt.bits)
+                place.region.write(positions[turn], fmt.size, apply(old, *(take(own, pick[turn]) for own in operands)))
+            port.log(group, place)
+        for index, cell in cells(group, places) if has_polls(ins) else ():
+            machine.mechanism(Signals).wrote(group.lanes.item(index), cell, True, releases, "", continues=True)
+        write(group.regs, domain.settle(Sym(olds)))
+        return machine.mechanism(Pauses).pause(group)
+
+    return ins.unguarded(request if domain.symbolic else in_turn)

@@ -19,6 +19,7 @@ _NARROWINGS = {("f16", "rn"): r.VIA_F16, ("bf16", "rn"): r.VIA_BF16, ("tf32", "r
 
 def change_precision(ins: Decoded, source: Format, result: Format) -> Function:
     exact = result.fraction_bits >= source.fraction_bits and result.bias >= source.bias and not ins.has("tf32")
+    exact = exact and not (source is F32 and ins.has("ftz"))
     site = ins.site(Op.ROUND, source, result)
     via = _NARROWINGS.get(("tf32" if ins.has("tf32") else result.name, ins.choice("rn rna rz rm rp", "")))
     if via and source is F32 and not ins.has("ftz"):

@@ -53,12 +53,14 @@ def multiply(ins: Decoded) -> Step:
     return ins.compute(lambda a, b, c: plus(product(a, b), c), result, fmt, fmt, result)
 
 
-@instruction("mul24.lo mad24.lo", "s32 u32")
+@instruction("mul24 mad24", "s32 u32", "lo hi")
 def multiply_24(ins: Decoded) -> Step:
     fmt, left, right, times, plus = ins.format, *map(ins.integer, (Op.SHL, Op.SHR, Op.IMUL, Op.IADD))
+    upper = ins.integer(Op.IMULHI) if ins.choice("lo hi") == "hi" else None
 
     def apply(a: Value, b: Value, c: Value = 0) -> Value:
-        return plus(times(right(left(a, 8), 8), right(left(b, 8), 8)), c)
+        a, b = left(a, 8), left(b, 8)  # The high word of this product is bits 16 to 47 of the 24-bit one.
+        return plus(upper(a, b) if upper else times(right(a, 8), right(b, 8)), c)
 
     return ins.compute(apply, fmt, *[fmt] * (2 if ins.opcode == "mul24" else 3))
 

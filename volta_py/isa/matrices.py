@@ -13,14 +13,12 @@ from volta_py.isa.decoded import Decoded
 from volta_py.machine.geometry import WARP
 from volta_py.machine.group import Group
 from volta_py.machine.scheduler import Step
-from volta_py.machine.values import Pack, Sym, Value
+from volta_py.machine.values import Layout, Pack, Sym, Value
 from volta_py.machine.warps import FULL_MASK, Meeting, Warps
 from volta_py.ptx.syntax import Operand
 from volta_py.terms.refs import Array, Lanes, some, spread
 from volta_py.terms.store import Op, Site
 
-# A layout gives the row and the column of each element of a fragment, as arrays indexed by element and lane.
-Layout = tuple[Array, Array]
 _QUAD, _MEMBER = np.divmod(np.arange(WARP), 4)
 
 
@@ -70,7 +68,8 @@ def registers(ins: Decoded, refs: Array, fmt: Format) -> list[Value]:
 
 
 def mapped(function: Callable[[Value], Value], refs: Array) -> Array:
-    return spread(function(Sym(refs.ravel())).refs, refs.size).reshape(refs.shape)
+    value = function(Sym(refs.ravel()))
+    return spread(value.refs if type(value) is Sym else value, refs.size).reshape(refs.shape)
 
 
 def matrix(refs: Array, layout: Layout) -> Array:
@@ -90,22 +89,8 @@ def _places(*layout: bytes) -> Array:
 
 
 def multiplier(ins: Decoded, result: Format, left: Format, right: Format, depth: int) -> Callable[..., Array]:
-    """Makes `a @ b.T + c`. The operands are stacks of matrices; `c` and the result follow `layout`."""
-    store = ins.domain.store
     flags = frozenset(ins.instruction.modifiers)
-    site = store.site(Site(Op.DOT, result, left, ins.location, flags=flags, subject=(depth, right)))
-
-    def multiply(a: Array, b: Array, c: Array, layout: Layout) -> Array:
-        starts = []
-        for operand, lines in zip((a, b), layout, strict=True):
-            first = store.append_list(operand) + np.arange(len(operand))[:, None] * operand[0].size
-            places = first + lines[:, None, :] * depth
-            starts.append((places if places.shape == c.shape else np.broadcast_to(places, c.shape)).ravel())
-        store.products += c.size * depth
-        rows: Array = store.emit(site, starts[0], starts[1], c.ravel()).reshape(c.shape)
-        return rows
-
-    return multiply
+    return ins.domain.multiplier(Site(Op.DOT, result, left, ins.location, flags=flags, subject=(depth, right)))
 
 
 def whole_warp(

@@ -33,6 +33,21 @@ def move(ins: Decoded) -> Step:
     return lambda group: write(group.regs, read(group.regs))
 
 
+@instruction("mov.v2 mov.v4 mov.v8", f"{BITS} {INTEGERS} b8 s8 u8 f32 f64")
+def move_vector(ins: Decoded) -> Step:
+    targets, sources = (ins.items(own, int(ins.choice("v2 v4 v8")[1])) for own in ins.operands(2))
+    readers, writers = (
+        [ins.reader(own, ins.format) for own in sources],
+        [ins.writer(own, ins.format) for own in targets],
+    )
+
+    def step(group: Group) -> None:
+        for write, value in zip(writers, [read(group.regs) for read in readers], strict=True):
+            write(group.regs, value)
+
+    return step
+
+
 @instruction("cvta", "u64", _SPACES + " to")
 def convert_address(ins: Decoded) -> Step:
     """Only 32-bit addresses differ from their generic form."""

@@ -85,7 +85,8 @@ def multiply(ins: Decoded) -> Step:
         a = matrices.mapped(ins.real(Op.NEG, left), a) if negated else a
         c = matrices.elements(ins, inputs[-len(accumulators) :], result, len(lanes)) * keeps.reshape(-1, WARP)
         d = product(a, np.stack(rights), c, layout)
-        groups.launch(ins.location, d, warps)
+        if ins.domain.symbolic:  # A result that is a number cannot be told from others, so its uses go unchecked.
+            groups.launch(ins.location, d, warps)
         return matrices.registers(ins, d, result)
 
     sources = [(scale, PRED), (second, U64), *multiplicand, *accumulators]

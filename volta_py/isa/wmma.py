@@ -21,7 +21,7 @@ from volta_py.machine.geometry import WARP
 from volta_py.machine.group import Group
 from volta_py.machine.races import Kind
 from volta_py.machine.scheduler import Step
-from volta_py.machine.values import Sym, Value
+from volta_py.machine.values import Layout, Sym, Value
 from volta_py.ptx.syntax import Operand
 from volta_py.terms import refs as r
 from volta_py.terms.refs import Array, spread
@@ -43,7 +43,7 @@ class _Fragment:
         size = self.rows * self.columns
         self.count = 16 if fmt is F16 and role != "c" else size // WARP
         places = np.arange(self.count * WARP).reshape(self.count, WARP)
-        self.layout: matrices.Layout = np.divmod(places % size, self.columns)
+        self.layout: Layout = np.divmod(places % size, self.columns)
         kind = zlib.crc32(f"{role} {m} {n} {k} {fmt.name} {order if role != 'c' else ''}".encode())
         self._names = (kind << 16 | places)[:, None, :]
         self._site = ins.domain.store.site(Site(Op.FRAGMENT, fmt, fmt, ins.location))
@@ -55,12 +55,16 @@ class _Fragment:
         return self.ins.items(operand, self.count * self.format.bits // matrices.register_bits(self.format))
 
     def wrap(self, refs: Array) -> list[Value]:
+        if not self.ins.domain.symbolic:  # A concrete run has to take some layout, and takes ours.
+            return matrices.registers(self.ins, refs, self.format)
         names = self._names.repeat(refs.shape[1], axis=1).ravel()
         wrapped = self.ins.domain.store.emit(self._site, refs.ravel(), names).reshape(refs.shape)
         return matrices.registers(self.ins, wrapped, self.format)
 
     def unwrap(self, values: list[Value], lanes: int) -> Array:
         refs, store = matrices.elements(self.ins, values, self.format, lanes), self.ins.domain.store
+        if not self.ins.domain.symbolic:
+            return refs
         if r.all_have(refs, ~r.INDEX, r.make(r.ROW, self.format)):  # Most fragments are passed on untouched.
             sites, bare, names, _ = store.columns
             rows = refs & r.INDEX

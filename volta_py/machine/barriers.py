@@ -66,7 +66,7 @@ class Barriers(Mechanism):
         simple = type(name) is int and type(count) is int and 0 <= name < 16 and count in (0, stride)
         whole = simple and site.waits and not site.reduce and group.guard is None and machine.covers(group, stride)
         if whole and not self._phases:
-            machine.block_barrier(group.lanes)
+            machine.block_barrier(group.lanes, site.location.line)
             return False
         names, counts = spread(name, len(group.lanes)), spread(count, len(group.lanes))
         if (names > 15).any() or (counts % WARP).any() or (counts > 1024).any():
@@ -161,7 +161,7 @@ class Barriers(Mechanism):
             if len(waiting) < len(phase.arrivals) or len(lanes) < len(live):
                 machine.ordering.acquire(lanes, phase.known)
             else:
-                machine.block_barrier(lanes)
+                machine.block_barrier(lanes, waiting[0].site.location.line)
         reducers = [arrival for arrival in waiting if arrival.site.reduce]
         if reducers:
             site = reducers[0].site

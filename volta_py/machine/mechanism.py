@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from volta_py.machine.geometry import Geometry
 from volta_py.machine.group import Group
+from volta_py.machine.ordering import Ordering
 from volta_py.results import Finding, Location, Verdict
 from volta_py.terms.refs import Array
 
@@ -41,7 +43,7 @@ class Mechanism:
         return iter(())
 
 
-def deadlock(stuck: list[Stuck], geometry: Geometry) -> Finding:
+def deadlock(stuck: list[Stuck], geometry: Geometry, ordering: Ordering) -> Finding:
     """Who waits for whom, in the first block that hangs."""
     import networkx
 
@@ -66,12 +68,22 @@ def deadlock(stuck: list[Stuck], geometry: Geometry) -> Finding:
     ]
     if cycle := next(networkx.simple_cycles(networkx.DiGraph(edges)), None):
         lines.append("They wait in a cycle: " + " -> ".join(f"line {rows[n][0].line}" for n in (*cycle, cycle[0])))
-    where = tuple(geometry.locate(location, lanes[0], "waits") for location, _, lanes, _ in rows)
+    where = tuple(
+        ordering.with_phase(
+            geometry.locate(replace(location, threads=_spans(lanes % stride)), lanes[0], "waits"),
+            lanes.item(0),
+            ordering.now,
+        )
+        for location, _, lanes, _ in rows
+    )
     return Finding(Verdict.DEADLOCK, "threads wait for ever", where, "\n".join(lines))
+
+
+def _spans(threads: Array) -> tuple[tuple[int, int], ...]:
+    return tuple((span.item(0), span.item(-1)) for span in np.split(threads, np.flatnonzero(np.diff(threads) != 1) + 1))
 
 
 def _threads(threads: Array) -> str:
     """`threads 0-15, 32`"""
-    spans = np.split(threads, np.flatnonzero(np.diff(threads) != 1) + 1)
-    names = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
+    names = [f"{first}-{last}" if first < last else str(first) for first, last in _spans(threads)]
     return f"thread{'s' * (len(threads) > 1)} {', '.join(names[:_MAX_SPANS])}" + ", ..." * (len(names) > _MAX_SPANS)

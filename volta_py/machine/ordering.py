@@ -7,12 +7,15 @@ cost one number each; anything else uses vectors.
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from volta_py.machine.geometry import WARP, Geometry
 from volta_py.machine.group import Group
+from volta_py.results import Location
 from volta_py.terms.refs import Array, Lanes, alike
 
 NEVER = 1 << 60
@@ -54,6 +57,7 @@ class Ordering:
         self.last_block: Array = np.zeros(size, np.int64)
         self.last_warp: Array = np.zeros(size, np.int64)
         self._agents = 0
+        self._meetings: dict[object, tuple[Array, list[int], list[int]]] = {}  # Lanes, with their times and lines.
         self._times: Array = np.zeros((0, 3), np.int64)
 
     def tick(self) -> int:
@@ -74,8 +78,14 @@ class Ordering:
             cached = group.cache["clocks"] = self.now, kinds[0] if len(kinds) == 1 else clocks
         return cached[1]
 
-    def block_barrier(self, lanes: Array, after_exits: bool) -> None:
+    def block_barrier(self, lanes: Array, after_exits: bool, line: int) -> None:
         """`lanes` are all the live threads of their blocks."""
+        met = self._meetings.setdefault(
+            lanes.tobytes() if len(lanes) != lanes.item(-1) - lanes.item(0) + 1 else (lanes.item(0), len(lanes)),
+            (lanes, [], []),
+        )
+        met[1].append(self.now)
+        met[2].append(line)
         clocks = [self.clocks[clock] for clock in distinct(self.clock_of[lanes])]
         if any(clock.known or (after_exits and clock.warp_time) for clock in clocks):
             for block in runs(lanes, self.stride):
@@ -90,6 +100,18 @@ class Ordering:
             self.clock_of[lanes] = self._new(Clock(self.now, 0, {}))
         self.last_block[lanes] = self.now
         self.tick()
+
+    def with_phase(self, location: Location, lane: int, time: int) -> Location:
+        """The location, with the block barriers that the lane had passed by then."""
+        count, last = 0, (-1, 0)
+        for lanes, times, lines in self._meetings.values():
+            if (
+                lanes[0] <= lane <= lanes[-1]
+                and lanes[lanes.searchsorted(lane)] == lane
+                and (own := bisect_left(times, time))
+            ):
+                count, last = count + own, max(last, (times[own - 1], lines[own - 1]))
+        return replace(location, barriers=count, last_barrier=last[1] or None)
 
     def warp_barrier(self, lanes: Array) -> None:
         """`lanes` are all the live threads of their warps."""

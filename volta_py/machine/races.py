@@ -353,7 +353,8 @@ class Races:
         early, late = table.kind(a), table.kind(b)
         lanes, stride = (int(table.lane[a]), int(table.lane[b])), self.geometry.stride
         where = tuple(
-            self.geometry.locate(k.location, lane, k.role) for k, lane in zip((early, late), lanes, strict=True)
+            self.ordering.with_phase(self.geometry.locate(k.location, lane, k.role), lane, int(table.time[row]))
+            for k, lane, row in zip((early, late), lanes, (a, b), strict=True)
         )
         element = region.describe(int(table.cell[a]) * table.unit, table.unit)
         if atomics:

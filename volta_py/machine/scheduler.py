@@ -54,6 +54,8 @@ class Plan:
     strict: bool = False
     budget: int | None = None  # Of rows, for a run that is only a trial.
     inseparable: str = ""  # Why the blocks are not taken by classes, in case they turn out too many.
+    one_wave: bool = False  # Whether all blocks run side by side even if they do not communicate.
+    backwards: bool = False  # In a concrete run, whether the last thread is the first at an atomic.
     tracked: set[str] = field(default_factory=set)  # The inputs that are written after all.
     matrix_barriers: bool = False  # Whether `.aligned` matrix instructions order their warp.
     winners: list[int] = field(default_factory=list)  # Which candidate comes last at each ticket counter,
@@ -106,7 +108,11 @@ class Machine:
         if self.asynchronous:
             self.mechanism(Copies)
         blocks = self.geometry.count
-        per_wave = blocks if self.branches.blocks_communicate else max(WAVE_LANES // self.geometry.stride, 1)
+        per_wave = (
+            blocks
+            if self.branches.blocks_communicate or self.plan.one_wave
+            else max(WAVE_LANES // self.geometry.stride, 1)
+        )
         # One block goes ahead of a long launch, so that a hopeless one is given up early.
         edges = [0, *range(1, blocks, per_wave), blocks] if blocks > per_wave else [0, blocks]
         store, rows = self.domain.store, self.domain.store.cost
@@ -244,10 +250,10 @@ class Machine:
         masks: Array = self.alive.reshape(-1, WARP)[warps] @ (1 << np.arange(WARP))
         return masks
 
-    def block_barrier(self, lanes: Array) -> None:
+    def block_barrier(self, lanes: Array, line: int) -> None:
         """All the live threads of some blocks meet."""
         after_exits = self.live_count < self._started
-        self.ordering.block_barrier(lanes, after_exits)
+        self.ordering.block_barrier(lanes, after_exits, line)
         if len(lanes) < self.live_count:
             return
         logged = [region for region in self.memory.shared if region.log]
@@ -361,5 +367,5 @@ class Machine:
                 self.geometry.locate(location, group.lanes[0]),
             )
         if stuck:
-            self.trace.report(deadlock(stuck, self.geometry))
+            self.trace.report(deadlock(stuck, self.geometry, self.ordering))
             raise Halt

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
 
 from volta_py.case.bind import BoundLaunch
 from volta_py.case.buffers import Buffer
@@ -15,7 +17,7 @@ from volta_py.results import Finding, Verdict
 from volta_py.terms.inputs import Inputs
 from volta_py.terms.known import Known
 from volta_py.terms.store import Store
-from volta_py.terms.trace import Trace
+from volta_py.terms.trace import Output, Trace
 
 MAX_ORDERS = 4096
 MATRIX_BARRIERS = "`.aligned` matrix instructions order their warp's accesses, as __syncwarp() would"
@@ -23,7 +25,7 @@ MATRIX_BARRIERS = "`.aligned` matrix instructions order their warp's accesses, a
 
 def run_side(
     launches: list[BoundLaunch],
-    buffers: dict[str, Buffer],
+    buffers: Mapping[str, Buffer],
     inputs: Inputs,
     decode: Decode,
     deadline: Deadline,
@@ -51,6 +53,7 @@ def run_side(
             trace.report(limit.finding)
             if isinstance(limit, OutOfBudget):
                 trace.obligations.clear()
+                trace.exhausted = True
         else:
             for name, region in memory.tensors.items():
                 if region.written and buffers[name].role != "scratch":
@@ -74,3 +77,17 @@ def run_side(
         if not open_turns:
             return
         plan.winners[open_turns[-1] :] = [plan.winners[open_turns[-1]] + 1]
+
+
+def outputs_of(buffers: Mapping[str, Buffer]) -> dict[str, Output]:
+    return {name: _output(buffer) for name, buffer in buffers.items() if buffer.role != "scratch"}
+
+
+def _output(buffer: Buffer) -> Output:
+    source, constants = buffer.input, buffer.constants
+
+    def initial(index: int) -> int:
+        return source.ref + index if source else int(constants(np.array([index]))[0]) if constants else 0
+
+    starts = initial if source or constants else None
+    return Output(buffer.name, buffer.format, buffer.shape, buffer.role == "in", source is not None, starts)

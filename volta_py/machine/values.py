@@ -21,6 +21,8 @@ from volta_py.terms.store import Op, Site, Store
 
 Value = Any  # Any of those above. Hot paths dispatch on `type(value)`, which a checker cannot follow.
 CONCRETE = (int, np.ndarray)
+# A layout gives the row and the column of each element of a fragment, as arrays indexed by element and lane.
+Layout = tuple[Array, Array]
 _WHOLE = r.INPUT | r.TAG | r.SLICE  # The bits that show a term, in some format, and no slice of it.
 _RETAGGED = 32
 
@@ -81,6 +83,8 @@ def take(value: Value, pick: Array | int) -> Value:
 
 class Domain:
     """Builds values. Concrete integers are computed; everything else becomes rows of the store, as written."""
+
+    symbolic = True
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -238,6 +242,22 @@ class Domain:
             return Sym(emit_one(index, x, y, z) if type(x) is type(y) is type(z) is int else emit_once(index, x, y, z))
 
         return apply
+
+    def multiplier(self, site: Site) -> Callable[[Array, Array, Array, Layout], Array]:
+        """Makes `a @ b.T + c`, on refs. The operands are stacks of matrices; `c` and the result follow `layout`."""
+        store, index, depth = self.store, self.store.site(site), site.subject[0]
+
+        def multiply(a: Array, b: Array, c: Array, layout: Layout) -> Array:
+            starts = []
+            for operand, lines in zip((a, b), layout, strict=True):
+                first = store.append_list(operand) + np.arange(len(operand))[:, None] * operand[0].size
+                places = first + lines[:, None, :] * depth
+                starts.append((places if places.shape == c.shape else np.broadcast_to(places, c.shape)).ravel())
+            store.products += c.size * depth
+            rows: Array = store.emit(index, starts[0], starts[1], c.ravel()).reshape(c.shape)
+            return rows
+
+        return multiply
 
     def widen(self, site: Site) -> Callable[[Value], Value]:
         """A conversion to a float format that holds every value of the source: only the tag changes."""

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from volta_py.limits import OutOfBudget
 from volta_py.prover import exact, explain
-from volta_py.prover.extended import wild
+from volta_py.prover.extended import Wild, wild
 from volta_py.prover.graph import FALSE, TRUE, ZERO, Kind
 from volta_py.prover.judge import THOROUGH_FAILURES, Element, Judge, Side, plain_number
-from volta_py.prover.witness import Claim, Witness
-from volta_py.results import Counterexample, Finding, Location, Verdict
+from volta_py.prover.witness import Claim, Search, Witness
+from volta_py.results import Counterexample, Finding, Location, Outcome, Replay, Verdict
 from volta_py.terms import refs as r
 from volta_py.terms.inputs import element_name, unravel
 from volta_py.terms.trace import Output
 
 REALS = "floats are real numbers: float inputs are finite, and rounding, overflow and underflow are ignored"
 _MAX_FAILURES = 300
+_FURTHER_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,20 @@ class _Pair:
 
 
 class Comparison:
-    def __init__(self, judge: Judge, outputs: Mapping[str, Output], ref: Side, opt: Side, only_common: bool) -> None:
-        """With `only_common`, as when blocks are listed, an element that one side does not write is left out."""
+    def __init__(
+        self,
+        judge: Judge,
+        outputs: Mapping[str, Output],
+        ref: Side,
+        opt: Side,
+        only_common: bool,
+        replay: Callable[[Counterexample, int], Replay],
+    ) -> None:
+        """With `only_common`, as when blocks are listed, an element that one side does not write is left out.
+
+        `replay` runs a counterexample in floating point, given the flat index of its element.
+        """
+        self._replay = replay
         self.judge, self.graph, self.sides = judge, judge.graph, (ref, opt)
         self.pairs = [pair for output in outputs.values() for pair in self._pair_up(output, only_common)]
         self.counterexample: Counterexample | None = None
@@ -57,7 +72,7 @@ class Comparison:
             for claim in own:
                 outcome = prover.settle(claim, shown, len(failures) < THOROUGH_FAILURES)
                 if isinstance(outcome, Witness):
-                    self._refute(pair, outcome)
+                    self._refute(pair, self._best(pair, claim, shown, outcome))
                     return
                 if not outcome:
                     failures.append(pair)
@@ -110,11 +125,29 @@ class Comparison:
             else str(exact.ball(finite).str(8, radius=False))
         )
 
+    def _best(self, pair: _Pair, claim: Claim, shown: list[Wild], first: Witness) -> Witness:
+        """Sets the counterexample, from a witness that floating point shows too if one is soon found."""
+        judge, best = self.judge, first
+        self.counterexample = self._replayed(pair, first)
+        if self.counterexample.emulator and self.counterexample.emulator.outcome is Outcome.NOT_REPRODUCED:
+            time = judge.deadline.share(_FURTHER_SECONDS, "replay")
+            with contextlib.suppress(OutOfBudget):
+                for witness in Search(self.graph, claim, shown, not judge.exact_constants, time).others():
+                    example = self._replayed(pair, witness)
+                    if example.emulator and example.emulator.outcome is Outcome.CONFIRMED:
+                        self.counterexample, best = example, witness
+                        break
+        return best
+
+    def _replayed(self, pair: _Pair, witness: Witness) -> Counterexample:
+        a, b = (self._value(element, pair.output, witness) for element in (pair.ref, pair.opt))
+        index = unravel(pair.index, pair.output.shape)
+        example = Counterexample(pair.output.name, index, a, b, *self.judge.assignment(witness))
+        return replace(example, emulator=self._replay(example, pair.index))
+
     def _refute(self, pair: _Pair, witness: Witness) -> None:
         judge, graph = self.judge, self.graph
         a, b = (self._value(element, pair.output, witness) for element in (pair.ref, pair.opt))
-        index = unravel(pair.index, pair.output.shape)
-        self.counterexample = Counterexample(pair.output.name, index, a, b, *judge.assignment(witness))
         lines = [f"With {judge.describe_input(witness)}."]
         nodes = pair.ref[1].finite, pair.opt[1].finite
         if a is None or b is None:

@@ -60,6 +60,7 @@ def examine(judge: Judge, name: str, trace: Trace, outputs: Mapping[str, Output]
     judge.findings += [replace(own, side=name) for own in trace.findings if (name, grouping(own)) not in known]
     judge.assumptions.update({**trace.assumptions, **judge.extended.assumptions})
     judge.notes.update(trace.notes)
+    judge.exhausted |= trace.exhausted
     return side
 
 
@@ -74,6 +75,7 @@ def _discharge(judge: Judge, duties: list[_Duty], trace: Trace, side: Side) -> N
         outcome = place in refuted or prover.settle(duty.claim, [], failures < THOROUGH_FAILURES)
         if isinstance(outcome, Witness):
             refuted.add(place)
+            judge.example = judge.example or judge.assignment(outcome)
             example = f"For example with {judge.describe_input(outcome)}." if outcome.inputs else ""
             trace.report(replace(finding, hint="\n".join(filter(None, (example, finding.hint)))))
         elif not outcome:

@@ -10,6 +10,7 @@ from volta_py.formats import Format
 from volta_py.limits import Deadline
 from volta_py.prover.extended import NON_ZERO, Extended, Wild
 from volta_py.prover.graph import TRUE, Graph, Node
+from volta_py.prover.identical import MAX_KEPT_ROWS, Terms
 from volta_py.prover.prove import Prover
 from volta_py.prover.readings import describe
 from volta_py.prover.vacuity import never_defined
@@ -33,11 +34,14 @@ class Side:
     complete: bool
     outputs: dict[str, dict[int, Element]] = field(default_factory=dict)
     origins: dict[Node, Location] = field(default_factory=dict)
+    terms: list[Terms] | None = field(default_factory=list)  # As the machine left them, if they are few.
 
     def absorb(self, other: Side) -> None:
         """Add a run of further blocks."""
         self.complete &= other.complete
         self.origins.update(other.origins)
+        terms = None if self.terms is None or other.terms is None else self.terms + other.terms
+        self.terms = terms if sum(store.count + store.listed for store, _ in terms or ()) <= MAX_KEPT_ROWS else None
         for name, elements in other.outputs.items():
             self.outputs.setdefault(name, {}).update(elements)
 
@@ -55,6 +59,8 @@ class Judge:
         self.findings: list[Finding] = []
         self.assumptions: dict[str, None] = {}
         self.notes: dict[str, None] = {}
+        self.example: tuple[dict[str, float], dict[str, float]] | None = None  # Inputs that reach a guarded defect.
+        self.exhausted = False  # Whether time or memory ran out.
 
     def prover(self, sides: list[list[Node]]) -> Prover:
         return Prover(self.extended.selects, sides, self.exact_constants, self.deadline, self.worker)

@@ -84,6 +84,15 @@ class Search:
                     return witness
         return None
 
+    def others(self) -> Iterator[Witness]:
+        """Unshrunk witnesses with the widest gaps, for when rounding hides the difference on the first."""
+        for extreme in (False, True):
+            batch = self.samples.batch(self.size, extreme)
+            gaps = np.nan_to_num(self._gaps(batch))
+            for column in np.argsort(-gaps)[:_CONFIRMATIONS].tolist():
+                if gaps[column] and (witness := self._confirm(batch[:, column], extreme)):
+                    yield witness
+
     def near(self, model: Mapping[int, Fraction]) -> Witness | None:
         """Try a solver's model, completed in several ways, and its neighbours."""
         batch, random = self.samples.batch(self.size, False), self.samples.random

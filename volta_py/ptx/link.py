@@ -42,8 +42,9 @@ _Names = ChainMap[str, "_Bank | s.Variable | Block"]
 
 
 class _Linker:
-    def __init__(self, module: Module) -> None:
-        self.module = module
+    def __init__(self, module: Module, stop: int | None) -> None:
+        self.module, self.stop = module, stop
+        self.carry: s.Register | None = None
         self.variables: dict[s.Variable, None] = {}
         self.widths: list[int] = []
         self.depths: list[int] = []
@@ -104,7 +105,14 @@ class _Linker:
         text = " ".join(self.module.lines[statement.line - 1].partition("//")[0].split())[:200]
         file = self.module.files.get(self.source[0]) if self.source and self.source[1] else None
         line = self.source[1] if self.source and file else None
-        location = Location(self.module.path, statement.line, text, source_file=file, source_line=line)
+        location = Location(
+            self.module.path,
+            statement.line,
+            text,
+            source_file=file,
+            source_line=line,
+            source_text=self.module.source_text(file, line) if file and line else None,
+        )
         self.block.location = location
         self.count += 1
         if self.count > MAX_INSTRUCTIONS:
@@ -140,14 +148,27 @@ class _Linker:
             self.call(statement, names, location)
         else:
             operands = tuple(self.resolve(operand, names, statement) for operand in statement.operands)
+            if opcode in ("addc", "subc", "madc"):
+                operands = (*operands, self.carry_flag())
+            if "cc" in modifiers and operands:
+                operands = (s.Vector((operands[0], self.carry_flag())), *operands[1:])
             instruction = Instruction(opcode, tuple(modifiers), operands, location)
-            waits = statement.opcode.startswith(_WAITING) or not _STRONG.isdisjoint(modifiers)
+            waits = (
+                statement.opcode.startswith(_WAITING) or not _STRONG.isdisjoint(modifiers) or location.line == self.stop
+            )
             self.block.instructions.append(instruction)
             if opcode == "trap":
                 self.block = self.new()
             elif waits:
                 following = self.new()
                 self.go(following, following)
+
+    def carry_flag(self) -> s.Register:
+        if self.carry is None:
+            self.carry = s.Register(len(self.widths), 1)
+            self.widths.append(1)
+            self.depths.append(0)
+        return self.carry
 
     def call(self, statement: s.Statement, names: _Names, location: Location) -> None:
         operands = list(statement.operands)
@@ -235,9 +256,10 @@ class _Linker:
         return None
 
 
-def link(module: Module, kernel: s.Function) -> Program:
+def link(module: Module, kernel: s.Function, stop: int | None = None) -> Program:
+    """A thread can be made to wait at the instruction on line `stop`."""
     if module.address_size != 64:
         raise Unsupported("32-bit addressing is not modelled", "Compile for 64 bits.", Location(module.path, 1))
-    linker = _Linker(module)
+    linker = _Linker(module, stop)
     linker.function(kernel, {parameter.name: parameter for parameter in kernel.parameters}, linker.new())
     return Program(kernel, arrange(linker.entry), list(linker.variables), linker.widths)

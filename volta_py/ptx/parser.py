@@ -21,6 +21,7 @@ _SPACES = ("reg", "param", "shared", "local", "global", "const", "tex")
 _BRACES = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"|=\s*\{|[{}]', re.DOTALL)
 _HEADER = re.compile(r"^[ \t]*\.version\b", re.MULTILINE)
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "<<": operator.lshift, ">>": operator.rshift}
+_SOURCES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inl", ".py")
 _BINARIES = (b"\x7fELF", b"\x50\xed\x55\xba")
 
 
@@ -208,6 +209,8 @@ class Module:
         self.files: dict[int, str] = {}
         self.address_size = 32
         self._bodies: dict[s.Function, s.Scope] = {}
+        self._sources: dict[str, list[str]] = {}
+        self.header = 0  # Where the PTX starts, below any text that a tool put above it.
         outline, spans = self._outline()
         for item in self._parse(outline, "module"):
             match item:
@@ -246,6 +249,18 @@ class Module:
             self._bodies[function] = self._parse(self._padding(0, start) + self.text[start:end], "body")
         return self._bodies[function]
 
+    def source_text(self, file: str, line: int) -> str | None:
+        """A line of the source that `.file` names, if it is there or beside the PTX. Only source files are read."""
+        if file not in self._sources:
+            self._sources[file], folder = [], Path(self.path).parent
+            for path in (folder / file, folder / re.split(r"[/\\]", file)[-1], Path(file)):
+                with contextlib.suppress(OSError, ValueError):
+                    if path.resolve().suffix in _SOURCES and path.is_file():
+                        self._sources[file] = path.read_text("utf-8-sig", "replace").split("\n")
+                        break
+        lines = self._sources[file]
+        return " ".join(lines[line - 1].split())[:200] or None if 0 < line <= len(lines) else None
+
     def error(self, message: str, line: int, column: int) -> PtxError:
         text = self.lines[min(line, len(self.lines)) - 1]
         skipped = max(column - 100, 0)
@@ -262,6 +277,7 @@ class Module:
         header = _HEADER.search(self.text)
         if header is None:
             raise PtxError(f"{self.path}: this is not PTX: it has no `.version` line. Build it with `nvcc -ptx`")
+        self.header = header.start()
         parts, spans = [self._padding(0, header.start())], {}
         copied, length, depth, opened = header.start(), len(parts[0]), 0, (0, False)
         for match in _BRACES.finditer(self.text, copied):

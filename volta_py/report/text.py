@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import textwrap
+from collections.abc import Iterable
 
-from volta_py.results import Finding, Location, Result, Verdict
+from volta_py.results import Finding, Location, Replay, Result, Schedule, Verdict
 
+BIT_IDENTICAL = "bit-identical: both sides do the same roundings in the same order"
 _MAX_FINDINGS = 8
 _COUNTED = {Verdict.RACE: "thread pairs", Verdict.UNKNOWN: "places"}
 
@@ -14,22 +16,54 @@ _COUNTED = {Verdict.RACE: "thread pairs", Verdict.UNKNOWN: "places"}
 def render(result: Result) -> str:
     lines = [] if result.findings else [f"{result.verdict}: {result.summary}"]
     for finding in result.findings[:_MAX_FINDINGS]:
-        lines += _finding(finding)
+        lines += finding_lines(finding)
+    if result.counterexample:
+        lines += replays(result.counterexample.emulator, result.counterexample.gpu)
+    if result.bit_identical:
+        lines.append(BIT_IDENTICAL)
     if len(result.findings) > _MAX_FINDINGS:
         lines.append(f"... and {len(result.findings) - _MAX_FINDINGS} more findings; --json lists them all")
     sections = (("assuming", result.assumptions), ("note", result.notes), ("inferred", result.inferred))
     lines += [f"{title}: {entry}" for title, entries in sections for entry in entries]
-    # Names and source text come from the checked files, which must not be able to drive the terminal.
+    return printable(lines)
+
+
+def printable(lines: Iterable[str]) -> str:
+    """Names and source text come from the checked files, which must not be able to drive the terminal."""
     return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
 
 
-def _finding(finding: Finding) -> list[str]:
+def number(value: float | str | None) -> str:
+    return "unwritten" if value is None else f"{value:.9g}" if isinstance(value, float) else str(value)
+
+
+def replays(emulator: Replay | None, gpu: Replay | None) -> list[str]:
+    lines = []
+    for where, own in (("in floating point", emulator), ("on a GPU", gpu)):
+        if own:
+            values = list(map(number, (own.ref, own.opt)))
+            values = values if values[0] != values[1] or own.ref == own.opt else [str(own.ref), str(own.opt)]
+            lines.append(f"{where}: {own.outcome} ({own.detail or f'{values[0]} in ref, {values[1]} in opt'})")
+    return lines
+
+
+def schedule(own: Schedule) -> str:
+    element = f"{own.tensor}[{', '.join(map(str, own.index))}]"
+    return f"If {thread(own.held)} comes late to its {own.held.role}, `{element}` is {number(own.value)}."
+
+
+def finding_lines(finding: Finding) -> list[str]:
     side = f" (in {finding.side})" if finding.side in ("ref", "opt") else ""
-    rows = [(location.role, _thread(location), _place(location), location.text) for location in finding.locations]
+    rows = [
+        (location.role, thread(location), place(location), location.source_text or location.text)
+        for location in finding.locations
+    ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width) for row in rows]
     repeats = [f"{finding.count:,} {_COUNTED.get(finding.kind, 'accesses')}, shown once."] * (finding.count > 1)
-    body = "\n".join([*(row.rstrip() for row in table), *finding.hint.splitlines(), *repeats])
+    body = "\n".join(
+        [*(row.rstrip() for row in table), *finding.hint.splitlines(), *map(schedule, finding.schedules), *repeats]
+    )
     return [f"{finding.kind}: {finding.message}{side}", *textwrap.indent(body, "  ").splitlines()]
 
 
@@ -38,12 +72,12 @@ def _index(index: tuple[int, int, int]) -> str:
     return str(used[0]) if len(used) == 1 else str(used)
 
 
-def _thread(location: Location) -> str:
+def thread(location: Location) -> str:
     if location.block is None or location.thread is None:
         return ""
     return f"block {_index(location.block)}, thread {_index(location.thread)}"
 
 
-def _place(location: Location) -> str:
+def place(location: Location) -> str:
     ptx = f"{os.path.basename(location.file)}:{location.line}"
     return f"{os.path.basename(location.source_file)}:{location.source_line} ({ptx})" if location.source_file else ptx

@@ -1,0 +1,117 @@
+"""Each command but `test`, as its exit status and what it prints."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from volta_py.limits import Undecided
+from volta_py.report import text
+from volta_py.request import Request
+from volta_py.results import SCHEMA, CaseError, Finding, Outcome
+
+Printed = tuple[int, str]
+
+
+def _json(**entries: Any) -> str:
+    return json.dumps({"schema": SCHEMA, **entries}, indent=2, allow_nan=False)
+
+
+def _findings(findings: list[Finding]) -> list[str]:
+    return [line for finding in findings for line in text.finding_lines(finding)]
+
+
+def _analyse(options: dict[str, Any], as_json: bool) -> Printed:
+    from volta_py.driver import analyse
+
+    targets = {name: target for name in ("sarif", "html") if (target := options.pop(name))}
+    for target in targets.values():
+        if target != "-" and not Path(target).absolute().parent.is_dir():
+            raise CaseError(f"{target}: there is no such folder")
+    if "file" in options:
+        request = Request.of_audit(options.pop("file"), options)
+    else:
+        request = Request.of_check(options.pop("ref"), options.pop("opt"), options)
+    result, case, evidence = analyse(request)
+    printed = result.to_json() if as_json else text.render(result)
+    for name, target in targets.items():
+        from volta_py.report import html, sarif
+
+        if name == "sarif":
+            files = [own.module.path for side in case.sides.values() for own in side] if case else []
+            report = sarif.render(result, files[-1] if files else None)
+        else:
+            from volta_py.report.maps import element_map
+
+            extent = evidence and evidence.extent()
+            drawn = element_map(extent, case.buffers[extent.tensor].shape) if extent and case else None
+            report = html.render(result, drawn)
+        if target == "-":
+            printed = report
+            continue
+        try:
+            Path(target).write_text(report + "\n", "utf-8")
+        except OSError as error:
+            raise CaseError(f"{target}: {error.strerror}") from None
+    return result.verdict.exit_status, printed
+
+
+def _run(options: dict[str, Any], as_json: bool) -> Printed:
+    from volta_py.replay.commands import run
+
+    file, side, inputs, outputs = (options.pop(name) for name in ("file", "side", "inputs", "outputs"))
+    ran = run(Request.of_audit(file, options), side, inputs, outputs)
+    counts = {name: len(own.indices) for name, own in ran.written.items()}
+    status = ran.findings[0].kind.exit_status if ran.findings else 0
+    if as_json:
+        return status, _json(written=counts, findings=list(map(asdict, ran.findings)), notes=ran.notes)
+    wrote = ", ".join(f"{count:,} element{'s' * (count != 1)} of `{name}`" for name, count in counts.items())
+    lines = _findings(ran.findings) + [f"ran: wrote {wrote or 'no output'}"] * ran.complete
+    return status, text.printable([*lines, *(f"note: {note}" for note in ran.notes)])
+
+
+def _replay(options: dict[str, Any], as_json: bool) -> Printed:
+    from volta_py.replay.commands import replay
+
+    *files, witness = options.pop("files")
+    if not 1 <= len(files) <= 2:
+        raise CaseError("give a case file or two PTX files, and then the witness")
+    element, emulator, gpu = replay(Request.of_check(files[0], files[1] if files[1:] else None, options), witness)
+    outcome = emulator.outcome if gpu.outcome is Outcome.NO_GPU else gpu.outcome
+    status = {Outcome.CONFIRMED: 1, Outcome.NOT_REPRODUCED: 0}.get(outcome, 3)
+    if as_json:
+        return status, _json(element=element, emulator=asdict(emulator), gpu=asdict(gpu))
+    return status, text.printable([f"`{element}`", *text.replays(emulator, gpu)])
+
+
+def _show(options: dict[str, Any], as_json: bool) -> Printed:
+    from volta_py.show import describe
+
+    element = options.pop("element")
+    description = describe(Request.of_audit(options.pop("file"), options), element)
+    return 0, _json(**asdict(description)) if as_json else text.printable(description.lines())
+
+
+def _bounded(command: Callable[[dict[str, Any], bool], Printed]) -> Callable[[dict[str, Any], bool], Printed]:
+    """A file can be beyond the model before anything is run."""
+
+    def bounded(options: dict[str, Any], as_json: bool) -> Printed:
+        try:
+            return command(options, as_json)
+        except Undecided as limit:
+            findings = [limit.finding]
+            return 3, _json(findings=list(map(asdict, findings))) if as_json else text.printable(_findings(findings))
+
+    return bounded
+
+
+COMMANDS = {
+    "check": _analyse,
+    "audit": _analyse,
+    "run": _bounded(_run),
+    "replay": _bounded(_replay),
+    "show": _bounded(_show),
+}

@@ -1,0 +1,1 @@
+"""Concrete runs: on the CPU, and on a GPU through CuPy."""

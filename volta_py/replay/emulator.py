@@ -1,0 +1,119 @@
+"""Runs one side on concrete IEEE values, with the machine that also runs it on symbols."""
+
+from __future__ import annotations
+
+import math
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from volta_py.case.bind import BoundLaunch
+from volta_py.case.buffers import Buffer
+from volta_py.isa import decode
+from volta_py.limits import Deadline, Undecided
+from volta_py.machine.memory import Memory
+from volta_py.machine.scheduler import Decode, Plan
+from volta_py.machine.side import outputs_of, run_side
+from volta_py.prover.duties import examine
+from volta_py.prover.judge import Judge
+from volta_py.ptx.idioms import uses_atomic_results
+from volta_py.replay import ieee
+from volta_py.replay.data import Buffers, Data, Values, filled_buffers, filled_launches
+from volta_py.replay.domain import ConcreteDomain, is_constant
+from volta_py.replay.schedules import holding, stopping_at
+from volta_py.results import Finding, Location, Verdict
+from volta_py.terms.inputs import Inputs
+from volta_py.terms.integers import wrap
+from volta_py.terms.refs import Array
+from volta_py.terms.trace import Agree, Trace
+
+_NO_RACES = "races are not looked for in a concrete run of a kernel that uses the results of atomics"
+
+
+@dataclass(frozen=True)
+class Emulation:
+    """`written` leaves out the elements that were made from unwritten values."""
+
+    buffers: dict[str, Buffer]
+    written: dict[str, Values]
+    findings: list[Finding]
+    notes: list[str]
+    complete: bool
+    writes_disagree: bool = False  # Whether unordered writes stored different bits, which rounding may explain.
+
+    def final(self, name: str, indices: Array) -> tuple[Array, Array]:
+        """The bits of some elements afterwards, and which of them hold anything. An input counts only if written."""
+        buffer, own = self.buffers[name], self.written.get(name)
+        present = np.isin(indices, own.indices) if own else np.zeros(len(indices), bool)
+        bits = own(indices) if own else np.zeros(len(indices), np.int64)
+        if buffer.constants is None or buffer.role == "in":
+            return bits, present
+        return np.where(present, bits, buffer.constants(indices)), np.ones(len(indices), bool)
+
+    def value(self, name: str, index: int) -> float | str | None:
+        bits, present = self.final(name, np.array([index]))
+        return shown(ieee.to_numbers(bits, self.buffers[name].format).item()) if present.item() else None
+
+
+def shown(number: float) -> float | str:
+    """As JSON can hold it."""
+    return number if math.isfinite(number) else str(number)
+
+
+def emulate(
+    name: str,
+    launches: list[BoundLaunch],
+    buffers: Buffers,
+    data: Data,
+    deadline: Deadline,
+    plan: Plan | None = None,
+    held: Location | None = None,
+) -> Emulation:
+    """With `held`, that thread waits at that instruction for as long as any other can move."""
+    filled, inputs, plan = filled_buffers(buffers, data), Inputs(), plan or Plan()
+    launches = filled_launches(launches, filled, data)
+    steps: Decode = decode
+    if held:
+        launches, steps, plan.one_wave = [stopping_at(own, held) for own in launches], holding(held, decode), True
+    (trace,) = run_side(
+        launches,
+        filled,
+        inputs,
+        steps,
+        deadline,
+        plan,
+        lambda store, *rest: Memory(ConcreteDomain(store), rest[0], filled, rest[1]),
+    )
+    written = {own: _constants(trace, filled[own]) for own in trace.outputs}
+    agreements = [own for own in trace.obligations if isinstance(own, Agree)]
+    trace.obligations = [own for own in trace.obligations if not isinstance(own, Agree)]
+    judge = Judge(inputs, True, deadline)
+    with closing(judge.worker):
+        try:
+            examine(judge, name, trace, outputs_of(filled), keep=False)
+        except Undecided as limit:
+            judge.findings.append(limit.finding)
+    findings, notes = judge.findings, list(judge.notes)
+    if trace.complete:  # Then whatever the schedule decides, this one has decided.
+        notes += [own.message for own in findings if own.kind is Verdict.UNKNOWN]
+        findings = [own for own in findings if own.kind is not Verdict.UNKNOWN]
+    if any(uses_atomic_results(own.program) for own in launches):
+        findings, agreements = [own for own in findings if own.kind is not Verdict.RACE], []
+        notes.append(_NO_RACES)
+    unequal = [(own, at) for own in agreements for at in np.flatnonzero(own.first != own.second)[:1].tolist()]
+    notes += dict.fromkeys(f"{own.describe(at).message}, with different bits" for own, at in unequal)
+    findings.sort(key=lambda finding: list(Verdict).index(finding.kind))
+    return Emulation(filled, written, findings, notes, trace.complete, bool(unequal))
+
+
+def _constants(trace: Trace, buffer: Buffer) -> Values:
+    """Takes the elements that have a value out of the trace, and leaves the rest to be examined."""
+    contents = trace.outputs[buffer.name]
+    bits, known = contents.refs.copy(), is_constant(contents.refs)
+    for at in np.flatnonzero(~known | (bits >> 62 != 0)).tolist():
+        if closed := trace.known.closed(bits.item(at)):
+            bits[at], known[at] = wrap(closed.bits, 64), True
+    values = Values(buffer.format, contents.indices[known], bits[known])
+    contents.indices, contents.refs = contents.indices[~known], contents.refs[~known]
+    return values

@@ -1,0 +1,42 @@
+"""Shows that a race matters, by two schedules that give different outputs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from volta_py.case.bind import BoundLaunch
+from volta_py.limits import Deadline
+from volta_py.replay.data import Buffers, Data
+from volta_py.replay.differences import differences
+from volta_py.replay.emulator import emulate
+from volta_py.results import Finding, Schedule
+from volta_py.terms.inputs import unravel
+
+
+def schedules(
+    race: Finding, launches: list[BoundLaunch], buffers: Buffers, data: Data, deadline: Deadline
+) -> tuple[Schedule, ...]:
+    """Each of the two threads in turn is held back at its access. There are none if the outputs then agree."""
+    places = race.locations
+    if len(places) != 2 or any(own.thread is None for own in places):
+        return ()
+    if len(launches) == 1:
+        launches = [
+            replace(
+                launches[0], blocks=tuple(sorted({own.block or (0, 0, 0) for own in places}, key=lambda own: own[::-1]))
+            )
+        ]
+    runs = []
+    for place in places:
+        runs.append(emulate(race.side, launches, buffers, data, deadline, held=place))
+        if not runs[-1].complete:
+            return ()
+    for found in differences(*runs):
+        # Holding a thread back also reorders atomic additions, so a difference within rounding shows nothing.
+        for index in found.indices[found.lone | found.beyond_rounding][:1].tolist():
+            element = unravel(index, buffers[found.tensor].shape)
+            return tuple(
+                Schedule(own, found.tensor, element, run.value(found.tensor, index))
+                for own, run in zip(places, runs, strict=True)
+            )
+    return ()

@@ -1,0 +1,40 @@
+"""A tensor's differing elements as a small grid of cells."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from volta_py.replay.differences import Differences
+
+NOT_RUN, SAME, DIFFERS, LONE = range(4)
+_MAX_CELLS, _WRAPPED = 128, 64  # Along each side; and how long a row of a flat tensor is drawn.
+
+
+class ElementMap(NamedTuple):
+    """Rows run over all dimensions but the last. A cell has the highest state among its elements."""
+
+    tensor: str
+    cells: list[list[int]]
+    rows: range  # Those drawn, with the step from one cell to the next.
+    columns: range
+    row_length: int
+    counts: tuple[int, int, int]  # Of the elements that are the same, differ, and are written by one side only.
+
+
+def element_map(found: Differences, shape: tuple[int, ...]) -> ElementMap:
+    length = shape[-1] if len(shape) > 1 else min(shape[0], _WRAPPED)
+    states = np.select([found.lone, found.beyond_rounding], [LONE, DIFFERS], SAME)
+    places, spans = np.divmod(found.indices, length), []
+    for own in places:
+        low, end = int(own.min()), int(own.max()) + 1
+        spans.append(range(low, end, math.ceil((end - low) / _MAX_CELLS)))
+    cells = np.full([len(span) for span in spans], NOT_RUN)
+    np.maximum.at(
+        cells, tuple((own - span.start) // span.step for own, span in zip(places, spans, strict=True)), states
+    )
+    same, differs, lone = np.bincount(states, minlength=4)[1:].tolist()
+    return ElementMap(found.tensor, cells.tolist(), spans[0], spans[1], length, (same, differs, lone))
