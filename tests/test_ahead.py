@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import volta_py as volta
-from volta_py import limits
+from volta_py import decision, limits
 from volta_py.case.casefile import load_case
 from volta_py.machine.ahead import Ahead
 
@@ -21,7 +21,7 @@ CHECKS = [path for path in sorted((Path(__file__).parent / "near_misses").rglob(
 def test_the_report_is_the_same(monkeypatch):
     received, receive = [], Ahead._received
     monkeypatch.setattr(Ahead, "_received", lambda self: received.append(receive(self)) or received[-1])
-    monkeypatch.setattr(limits, "MOMENT", 0)
+    monkeypatch.setattr(decision, "MOMENT", 0)
     forking = contextvars.copy_context()
     forking.run(limits.MAY_FORK.set, True)
     for path in CHECKS[:: len(CHECKS) // 12]:

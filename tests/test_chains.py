@@ -1,11 +1,7 @@
 """Runs of multiply-adds that are kept as dot products mean what they would have meant row by row."""
 
-import io
-
 import pytest
 from kernels import Kernels, expect, load, store
-
-from volta_py.cli import progress
 
 FUSED = "fma.rn.f32 %f1, %f2, %f3, %f1;"
 UNFUSED = "mul.rn.f32 %f4, %f2, %f3; add.rn.f32 %f1, %f1, %f4;"
@@ -50,12 +46,16 @@ def test_the_same_patterns_at_another_distance_differ(tmp_path):
     expect(Kernels(tmp_path).check(ref, opt, block=2), "not-equivalent")
 
 
-@pytest.mark.parametrize("terminal", [True, False])
-def test_progress_is_shown_only_on_a_terminal_and_then_cleared(tmp_path, monkeypatch, terminal):
-    stream = io.StringIO()
-    stream.isatty = lambda: terminal
-    monkeypatch.setattr(progress, "DELAY", 0)
-    with progress.progress(stream):
-        Kernels(tmp_path).audit(looped(9, FUSED))
-    assert ("running the kernel" in stream.getvalue()) == terminal
-    assert stream.getvalue().endswith("\r\x1b[K") == terminal
+def test_a_wgmma_result_is_not_free_to_enter_a_run_before_its_wait(tmp_path):
+    start = f"""
+    .shared .align 1024 .b8 s[8192]; mov.u32 %r2, s; mad.lo.u32 %r3, %i, 64, %r2;
+    {"".join(f"st.shared.v4.u32 [%r3+{at}], {{0, 0, 0, 0}};" for at in range(0, 64, 16))}
+    fence.proxy.async; bar.sync 0;
+    and.b32 %r4, %r2, 0x3FFFF; shr.u32 %r4, %r4, 4; cvt.u64.u32 %rd1, %r4; or.b64 %rd1, %rd1, 0x1000080000;
+    {load("%f2")} mov.f32 %f1, %f2; {"".join(f"mov.f32 %f{n}, %f2;" for n in range(3, 7))} setp.eq.u32 %p1, %r0, 0;
+    wgmma.fence.sync.aligned;
+    wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%f3, %f4, %f5, %f6}}, %rd1, %rd1, %p1, 1, 1, 0, 0;
+    wgmma.commit_group.sync.aligned;"""
+    wait = "wgmma.wait_group.sync.aligned 0;"
+    expect(Kernels(tmp_path).audit(start + wait + FUSED + store("%f1"), block=128), "safe")
+    expect(Kernels(tmp_path).audit(start + FUSED + wait + store("%f1"), block=128), "race")

@@ -191,6 +191,12 @@ def test_blocks_that_add_into_one_element_are_all_run(kernels, both_ways):
         assert not by_classes
 
 
+def test_a_harmless_meeting_of_blocks_hides_no_race(kernels, both_ways):
+    body = "red.global.add.u32 [%z], 1; add.u32 %r3, %i, 32;" + store("0f00000000", "w") + load("%f1", "w", index="%r3")
+    tensors = {"z": volta.Tensor("u32", [1], "out", fill=0), "w": volta.Tensor("f32", [4096], "scratch")}
+    expect(both_ways(pair(kernels, body + store("%f1"), body + store("%f1"), (16, 32), (16, 32), **tensors))[0], "race")
+
+
 def test_a_huge_grid_is_proved_whole(kernels):
     result = expect(
         kernels.check(COPY, COPY, ref_grid=1 << 18, ref_block=256, opt_grid=1 << 16, opt_block=1024), "equivalent"

@@ -25,14 +25,20 @@ from volta_py.prover.compare import Comparison
 from volta_py.prover.duties import examine
 from volta_py.prover.identical import identical, terms_of
 from volta_py.prover.judge import Judge, Side
-from volta_py.results import CaseError, Counterexample, Replay
+from volta_py.results import CaseError, Counterexample, Replay, Verdict
 from volta_py.terms.refs import Array
 from volta_py.terms.store import OverBudget
 
 CLASS_BLOCKS = 8  # Classes are tried from this many blocks,
 PLAIN_THREADS, _PLAIN_ROWS = 1 << 14, 1 << 20  # unless a run of them all is no larger than this.
 _COLLECTED_ROWS = 1 << 22
-_REPLAY_SECONDS = 20.0
+_REPLAY_SECONDS, _SEARCH_SECONDS = 20.0, 4.0
+MOMENT = 0.5  # In seconds. A shorter run is not worth a second process.
+_FORK, _GIVE_UP = "fork", "give up"
+
+
+class Abandoned(Exception):
+    """There can be no proof any more, and the findings so far say why."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +112,7 @@ class Decision:
         options.deadline.stage = f"{name}, {survey.progress}" if survey else name
         plan = Plan(options.strict, budget, reason)
         traces = run_side(launches, self.buffers, self.judge.inputs, steps, options.deadline, plan, memory)
-        for trace in ahead.traces(traces) if ahead else traces:
+        for trace in ahead.traces(traces, options.deadline) if ahead else traces:
             before = len(judge.findings)
             self._garbage += trace.store.count + trace.store.listed + _COLLECTED_ROWS // 16
             if wanted is not None:
@@ -131,9 +137,11 @@ class Decision:
             if others and MAY_FORK.get() and budget is None:
                 plan = Plan(self.options.strict, budget, reason)
                 traces = run_side(others[0][1], self.buffers, self.judge.inputs, decode, deadline, plan)
-                deadline.when_long = lambda: ahead.start(traces, deadline)
+                deadline.alarms[_FORK] = MOMENT, lambda: ahead.start(traces, deadline)
             runs = {first: self._run(first, launches, budget, reason=reason)}
-            deadline.when_long = None
+            deadline.alarms.pop(_FORK, None)
+            if self.judge.findings and not all(side.complete for side in runs[first]):
+                self._no_proof()
             runs |= {name: self._run(name, own, budget, reason=reason, ahead=ahead) for name, own in others}
         if not self.compares or self.faulty or not all(side.complete for own in runs.values() for side in own):
             return
@@ -147,6 +155,17 @@ class Decision:
             self.bit_identical &= not other_refs and not other_opts
             if len(self.judge.findings) > before:
                 break
+
+    def _no_proof(self) -> None:
+        """The other side is still searched for defects, but not for long."""
+        deadline = self.options.deadline
+
+        def give_up() -> None:
+            if self.judge.findings:
+                raise Abandoned
+
+        if not self.faulty:
+            deadline.alarms[_GIVE_UP] = 2 * deadline.elapsed() + _SEARCH_SECONDS, give_up
 
     def _compare(
         self, ref: Side, opt: Side, sampled: bool, writers: Callable[[str, int], dict[str, list[BoundLaunch]]]
@@ -210,12 +229,12 @@ class Decision:
         try:
             classes = classify(launch, self.buffers, run)
             layout = None if classes is None else Layout(classes)
-            if layout and layout.clash:
-                tensor, *blocks = layout.clash
-                self._run(side.name, [listing(launch, sorted(blocks))])
-                raise Inseparable(f"several of its blocks update the same part of `{tensor}`")
+            if layout and layout.clashes:
+                self._run(side.name, [listing(launch, sorted({own for _, *pair in layout.clashes for own in pair}))])
+                raise Inseparable(f"several of its blocks update the same part of `{layout.clashes[0][0]}`")
         except Inseparable:
-            if self.faulty:
+            # What a leader finds unwritten, a block that it races with may write.
+            if any(own.kind.exit_status == 1 and own.kind is not Verdict.UNINITIALIZED for own in self.judge.findings):
                 return None
             raise
         return layout

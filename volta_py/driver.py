@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import math
 import time
@@ -10,14 +11,16 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from volta_py.case.bind import BoundCase
-from volta_py.decision import Decision, Options
-from volta_py.limits import FEWER, OutOfBudget, Undecided
+from volta_py.decision import Abandoned, Decision, Options
+from volta_py.limits import EARLY_TESTS, FEWER, OutOfBudget, Undecided
 from volta_py.prover.judge import Judge
 from volta_py.request import Request
 from volta_py.results import Finding, Result, Scope, Verdict
 
 if TYPE_CHECKING:
     from volta_py.evidence import Evidence
+
+_PATIENCE = 30.0  # After this many seconds of proving, a few tests are run: they may settle it sooner.
 
 
 @contextmanager
@@ -51,8 +54,23 @@ def _analyse(case: BoundCase, request: Request) -> Analysis:
     options, compares = Options(request.deadline, request.strict, request.exact_constants), request.compares
     judge = Judge(case.inputs, options.exact_constants, options.deadline)
     decision = Decision(case.buffers, judge, compares, options)
+
+    @functools.cache
+    def evidence() -> Evidence:
+        from volta_py.evidence import Evidence
+
+        return Evidence(case, decision, request)
+
+    def test_early() -> None:
+        if not decision.faulty and evidence().test():
+            raise Abandoned
+
+    deadline, abandoned = options.deadline, False
+    deadline.alarms[EARLY_TESTS] = min(_PATIENCE, deadline.seconds / 2), test_early
     try:
         decision.make(case.sides)
+    except Abandoned:
+        abandoned = True
     except Undecided as limit:
         judge.findings.append(limit.finding)
         judge.exhausted |= isinstance(limit, OutOfBudget)
@@ -61,12 +79,10 @@ def _analyse(case: BoundCase, request: Request) -> Analysis:
         judge.exhausted = True
     finally:
         judge.worker.close()
-    evidence = None
-    if judge.findings:
-        from volta_py.evidence import Evidence
-
-        evidence = Evidence(case, decision, request)
-        evidence.gather()
+        deadline.alarms.clear()
+    if judge.findings or evidence.cache_info().currsize:
+        evidence().gather()
+    assert judge.findings or not abandoned, "a proof that is abandoned must say why"
     launches = [launch for own in case.sides.values() for launch in own]
     total = sum(math.prod(launch.grid) for launch in launches)
     scope = Scope(
@@ -86,7 +102,7 @@ def _analyse(case: BoundCase, request: Request) -> Analysis:
         round(time.monotonic() - options.deadline.start, 3),
         decision.bit_identical and not findings,
     )
-    return Analysis(result, case, evidence)
+    return Analysis(result, case, evidence() if findings else None)
 
 
 def _summary(scope: Scope, compares: bool) -> str:

@@ -19,7 +19,7 @@ from volta_py.request import Request
 from volta_py.results import Verdict
 from volta_py.trials import Trials, index_ranges
 
-TRIAL_SECONDS, _SCHEDULE_SECONDS, _MAP_SECONDS = 4.0, 2.0, 30.0
+TRIAL_SECONDS, _SCHEDULE_SECONDS, _MAP_SECONDS = 6.0, 2.0, 30.0
 
 
 class Evidence:
@@ -28,15 +28,21 @@ class Evidence:
     def __init__(self, case: BoundCase, decision: Decision, request: Request) -> None:
         self.case, self.decision, self.judge, self.request = case, decision, decision.judge, request
         self.data: Data | None = None  # Inputs on which a defect shows.
+        self._trials: Trials | None = None
 
     def gather(self) -> None:
-        judge, example = self.judge, self.decision.counterexample
+        judge, example, trials = self.judge, self.decision.counterexample, self._trials
         if example:
             self.data = of_assignment(example.inputs, example.defaults, judge.inputs)
         elif judge.example:
             self.data = of_assignment(*judge.example, judge.inputs)
-        elif not self.decision.faulty and not judge.exhausted:
-            self._test()
+        elif not self.decision.faulty:
+            if trials is None and judge.findings and not judge.exhausted:
+                self.test()
+            if (trials := self._trials) and (trials.findings or judge.findings):
+                judge.findings += trials.findings
+                judge.notes.update(trials.notes)
+                self.data, self.decision.counterexample = trials.data, trials.counterexample
         self._show_a_race()
         if self.request.witness is not None:
             self._save()
@@ -64,17 +70,16 @@ class Evidence:
         assert example is not None
         return example.tensor, int(np.ravel_multi_index(example.index, self.case.buffers[example.tensor].shape))
 
-    def _test(self) -> None:
+    def test(self) -> bool:
+        """Returns whether a defect was found."""
         case, judge = self.case, self.judge
         open_layout = any(launch.program.uses("wmma.") for own in case.sides.values() for launch in own)
         if open_layout and any(finding.kind is Verdict.UNSUPPORTED for finding in judge.findings):
-            return  # The emulator's layout is not the hardware's, so what depends on it would show nothing.
-        options = replace(self.decision.options, deadline=self.request.deadline.share(TRIAL_SECONDS, "testing"))
-        trials = Trials(case.sides, case.buffers, case.inputs, self.request.compares, options)
-        trials.run()
-        judge.findings += trials.findings
-        judge.notes.update(trials.notes)
-        self.data, self.decision.counterexample = trials.data, trials.counterexample
+            return False  # The emulator's layout is not the hardware's, so what depends on it would show nothing.
+        options = replace(self.decision.options, deadline=self.request.deadline.share(TRIAL_SECONDS, "testing", 0.2))
+        self._trials = Trials(case.sides, case.buffers, case.inputs, self.request.compares, options)
+        self._trials.run()
+        return bool(self._trials.findings)
 
     def _show_a_race(self) -> None:
         findings, deadline = self.judge.findings, self.request.deadline.share(_SCHEDULE_SECONDS, "schedules")

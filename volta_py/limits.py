@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from volta_py.results import Finding, Location, Verdict
 
 DEFAULT_TIMEOUT = 600.0
-MOMENT = 0.5  # In seconds. A shorter run is not worth a second process.
+EARLY_TESTS = "early tests"  # The name of an alarm.
 # Only the command line forks: a library cannot know what threads and devices its process holds.
 MAY_FORK = ContextVar("may fork", default=False)
 # Told, many times a second, what a run is doing.
@@ -48,22 +48,32 @@ class Deadline:
         self.seconds = seconds
         self.stage = ""  # Where the whole check has got to.
         self.listener = LISTENER.get()
-        self.when_long: Callable[[], None] | None = None  # Called once, if the run is still going after a moment.
+        # By name: actions that are taken once, if the run is still going after so many seconds.
+        self.alarms: dict[str, tuple[float, Callable[[], None]]] = {}
         self.start = time.monotonic()
 
-    def share(self, least: float, stage: str) -> Deadline:
-        """Time for something that a verdict can do without: `least` seconds, and as long again as the run so far."""
-        part = Deadline(min(self.remaining(), least + time.monotonic() - self.start))
+    def share(self, least: float, stage: str, proportion: float = 1) -> Deadline:
+        """Time for something that a verdict can do without: `least` seconds, and a part of the run so far."""
+        part = Deadline(min(self.remaining(), least + self.elapsed() * proportion))
         part.stage = stage
         return part
 
+    def hasten(self, name: str, due: float) -> None:
+        if name in self.alarms:
+            self.alarms[name] = min(due, self.alarms[name][0]), self.alarms[name][1]
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.start
+
     def remaining(self) -> float:
-        return self.start + self.seconds - time.monotonic()
+        return self.seconds - self.elapsed()
 
     def check(self, activity: str, *locations: Location) -> None:
-        if self.when_long and time.monotonic() - self.start > MOMENT:
-            action, self.when_long = self.when_long, None
-            action()
+        elapsed = self.elapsed()
+        for name, (due, action) in list(self.alarms.items()):
+            if elapsed >= due and name in self.alarms:
+                del self.alarms[name]
+                action()
         if self.listener:
             self.listener(f"{self.stage}: {activity}" if self.stage else activity)
         if self.remaining() <= 0:

@@ -29,6 +29,8 @@ from volta_py.request import Request
 from volta_py.results import CaseError
 from volta_py.terms.inputs import element_name
 
+_GUESSED = 1 << 20
+
 
 @dataclass
 class Description:
@@ -112,8 +114,11 @@ def _describe_file(request: Request, description: Description) -> bool:
 
 def _case_file(case: Case, blockless: bool, guessed: list[int]) -> str:
     (launch,) = case.launches
-    lines = ["[tensors]  # Give each a `shape`, or it is unbounded."]
-    lines += [f'{name} = {{ dtype = "{own.dtype}", role = "{own.role}" }}' for name, own in case.tensors.items()]
+    lines = ["[tensors]  # The PTX does not give shapes, so these are guesses."]
+    lines += [
+        f'{name} = {{ dtype = "{own.dtype}", shape = [{_GUESSED}], role = "{own.role}" }}'
+        for name, own in case.tensors.items()
+    ]
     lines += ["", "[scalars]", *(f'{name} = {{ dtype = "{own.dtype}" }}' for name, own in case.scalars.items())] * bool(
         case.scalars
     )

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from volta_py.case.buffers import UNBOUNDED
-from volta_py.decision import Decision, Options
+from volta_py.decision import Abandoned, Decision, Options
 from volta_py.limits import Undecided
 from volta_py.machine.scheduler import Plan
 from volta_py.prover.judge import Judge
@@ -95,8 +95,10 @@ class Trials:
                 decision.make(
                     {name: filled_launches(own, buffers, data) for name, own in self.sides.items()}, required=False
                 )
-            except Undecided:
+            except (Undecided, Abandoned):
                 return
+            finally:
+                self.options.deadline.alarms.clear()
         self.findings = [own for own in judge.findings if own.kind.exit_status == 1]
         self.counterexample = decision.counterexample
 

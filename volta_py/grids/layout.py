@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ class Layout:
                     )
                 self.shifts[name][own.blocks], self.touched[name][label] = footprint.shifts, True
         self.writes = {name: found for name in self.shifts if len((found := _writes(classes, name)).blocks)}
-        self.clash = next((clash for name in self.writes for clash in self._clashes(classes, name)), None)
+        self.clashes = [clash for name in self.writes for clash in itertools.islice(self._clashes(classes, name), 2)]
 
     def writer(self, tensor: str, byte: int) -> int | None:
         writes = self.writes.get(tensor, UNWRITTEN)

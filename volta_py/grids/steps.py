@@ -20,7 +20,7 @@ from volta_py.terms.refs import spread
 
 # These are written against the domain alone, or read nothing.
 _ARITHMETIC = "add sub mul mad fma mul24 mad24 div rem min max neg abs and or xor not shl shr bfe bfi lop3"
-_TRANSPARENT = frozenset(f"{_ARITHMETIC} cvt cvta mov setp selp prefetch prefetchu".split())
+_TRANSPARENT = frozenset(f"{_ARITHMETIC} cvt cvta mov setp selp shfl prefetch prefetchu".split())
 _CHUNK = 16
 
 Held = dict[int, Separated]

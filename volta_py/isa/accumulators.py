@@ -37,7 +37,9 @@ class Accumulators(Mechanism):
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
         self._recorders: dict[str, Recorder] = {}
-        instructions = list(machine.program.instructions())
+        # The checks on results in flight, and on fragments, go by the rows that instructions record as they run.
+        self._enabled = machine.domain.symbolic and not machine.program.uses("wgmma.", "wmma.")
+        instructions = list(machine.program.instructions()) if self._enabled else []
         self.registers = {own.writes[0] for own in instructions if _is_plain(own, _FUSED, 4)}  # May hold a chain.
         copies = [(own.reads[0], own.writes[0]) for own in instructions if _is_plain(own, _COPIES, 2)]
         while more := {target for source, target in copies if source in self.registers} - self.registers:
@@ -57,7 +59,7 @@ class Accumulators(Mechanism):
             return step(group)
 
         general = settled if held else step
-        return self._extending(ins, general) if _is_plain(instruction, _FUSED, 4) else general
+        return self._extending(ins, general) if self._enabled and _is_plain(instruction, _FUSED, 4) else general
 
     def _extending(self, ins: Decoded, general: Step) -> Step:
         (target,), (first, second, third) = ins.instruction.writes, ins.instruction.reads

@@ -41,12 +41,14 @@ class Ahead:
             return
         if not self._child:
             self._pipe.close()
-            deadline.listener = None
+            deadline.listener, deadline.alarms = None, {}
             self._serve(traces, theirs)
         theirs.close()
 
-    def traces(self, otherwise: Iterator[Trace]) -> Iterator[Trace]:
+    def traces(self, otherwise: Iterator[Trace], deadline: Deadline) -> Iterator[Trace]:
         if self._child:
+            while not self._pipe.poll(0.1):
+                deadline.check("running the kernel")
             with contextlib.suppress(EOFError, OSError):
                 return iter([self._received()])
         return otherwise

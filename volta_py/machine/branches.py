@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from volta_py.limits import Unsupported
+from volta_py.limits import EARLY_TESTS, Unsupported
 from volta_py.machine.group import Group
 from volta_py.machine.guards import FALSE, all_true
 from volta_py.machine.signals import Signals
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from volta_py.machine.scheduler import Machine
 
 MAX_DATA_ITERATIONS = 1024
+_PATIENCE = 2.0  # In seconds. Where data steers a loop, a proof that is not quick is unlikely.
 LARGE_ANGLES = (
     "the arguments of sinf and cosf are below 105615 in magnitude: their large-angle reduction is not checked"
 )
@@ -87,6 +88,7 @@ class Branches:
         if not block.loops or not idioms.leaves_loop(block):
             return
         machine = self.machine
+        machine.deadline.hasten(EARLY_TESTS, _PATIENCE)
         key = block, machine.first_lane
         self._iterations[key] += 1
         endless = self._iterations[key] > MAX_DATA_ITERATIONS

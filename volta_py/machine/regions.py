@@ -59,6 +59,10 @@ class Region:
     def label(self) -> str:
         return f"`{self.name}`" if self.space == "global" else f"{self.space} `{self.name}`"
 
+    @property
+    def cells_written(self) -> int:
+        return int(np.count_nonzero(self._dirty))
+
     def reset(self, copies: int) -> None:
         self.copies = copies
         self.written = False
@@ -149,7 +153,8 @@ class Region:
         positions = np.flatnonzero(self._dirty) * self.granule
         if self._pages is not None:
             positions = np.array(self._owners)[positions >> PAGE_BITS] << PAGE_BITS | positions & (_PAGE - 1)
-        indices = np.unique(positions // width)
+        indices = np.sort(positions // width, kind="stable")
+        indices = indices[np.diff(indices, prepend=-1) > 0]
         refs = self.domain.refs(self.read(indices * width, width), 8 * width) if len(indices) else indices
         return Contents(indices, refs, None if self.input or self.constants else self.blank)
 

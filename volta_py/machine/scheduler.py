@@ -32,6 +32,7 @@ from volta_py.terms.trace import Trace, Unreachable, Written
 
 WAVE_LANES = 1 << 14
 MAX_THREADS = 1 << 25
+_ROWS_PER_OUTPUT = 32  # What the prover spends on an output element, compared with a row.
 _SLICE = 1024  # How many blocks a group runs before the clock is read.
 
 Step = Callable[[Group], bool | None]  # Returns True if it has taken the group over, to wait.
@@ -115,10 +116,16 @@ class Machine:
         )
         # One block goes ahead of a long launch, so that a hopeless one is given up early.
         edges = [0, *range(1, blocks, per_wave), blocks] if blocks > per_wave else [0, blocks]
-        store, rows = self.domain.store, self.domain.store.cost
+
+        def work() -> int:
+            return self.domain.store.cost + _ROWS_PER_OUTPUT * sum(
+                own.cells_written for own in self.memory.tensors.values()
+            )
+
+        before = work()
         try:
             for first, end in itertools.pairwise(edges):
-                if first == 1 and not self.plan.budget and (store.cost - rows) * blocks > 2 * MAX_ROWS:
+                if first == 1 and not self.plan.budget and (work() - before) * blocks > 2 * MAX_ROWS:
                     raise too_large(blocks, self.plan.inseparable)
                 self._run_wave(first, end)
         except (Halt, Undecided) as stop:

@@ -36,7 +36,8 @@ class _Flight:
     end: int
     warps: Array
     numbers: Array  # Each warp's count for this operation; 0 once it has been waited for.
-    checked: int  # Up to which row their uses have been looked for.
+    checked: int  # Up to which row their uses have been looked for,
+    listed: int  # and up to where in the operand lists.
 
 
 class Warpgroups(Mechanism):
@@ -59,7 +60,17 @@ class Warpgroups(Mechanism):
     def launch(self, location: Location, results: Array, warps: Array) -> None:
         first = results.item(0) & r.INDEX
         numbers = np.array([self.state(warp).issued for warp in warps.tolist()])
-        self._flights.append(_Flight(location, first, first + results.size, warps, numbers, first + results.size))
+        self._flights.append(
+            _Flight(
+                location,
+                first,
+                first + results.size,
+                warps,
+                numbers,
+                first + results.size,
+                self.machine.domain.store.listed,
+            )
+        )
 
     def wait(self, lanes: Array, newest: int) -> None:
         self._look_for_uses()
@@ -83,7 +94,9 @@ class Warpgroups(Mechanism):
             for column in store.columns[1:]:
                 if (index := self._early(flight, column[rows])) is not None:
                     self._report(flight, store.sites[store.columns[0][rows[index]]].location)
-            flight.checked = store.count
+            if self._early(flight, store.lists[flight.listed : store.listed]) is not None:
+                self._report(flight, None)  # As a factor of a matrix product.
+            flight.checked, flight.listed = store.count, store.listed
 
     def _stored(self, access: Access) -> None:
         for flight in self._flights:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,6 +22,8 @@ from volta_py.terms.inputs import element_name
 from volta_py.terms.store import Op
 from volta_py.terms.trace import Agree, Obligation, Output, Trace, Written, grouping
 from volta_py.terms.walk import postorder
+
+_SEARCH_SECONDS = 4.0
 
 
 @dataclass(frozen=True)
@@ -68,8 +71,10 @@ def _discharge(judge: Judge, duties: list[_Duty], trace: Trace, side: Side) -> N
     duties = list({duty.claim: duty for duty in reversed(duties)}.values())[::-1]
     prover = judge.prover([[node for duty in duties for node in duty.claim.nodes]])
     refuted, undecided = set[object](), dict[object, Finding]()
-    failures = 0
+    failures, last = 0, math.inf
     for duty in duties:
+        if judge.deadline.elapsed() > last:
+            break
         finding = duty.finding()
         place = finding.kind, tuple(location.line for location in finding.locations)
         outcome = place in refuted or prover.settle(duty.claim, [], failures < THOROUGH_FAILURES)
@@ -79,7 +84,8 @@ def _discharge(judge: Judge, duties: list[_Duty], trace: Trace, side: Side) -> N
             example = f"For example with {judge.describe_input(outcome)}." if outcome.inputs else ""
             trace.report(replace(finding, hint="\n".join(filter(None, (example, finding.hint)))))
         elif not outcome:
-            failures += 1
+            # There can be no proof now, so the rest is only a search for a defect.
+            failures, last = failures + 1, min(last, judge.deadline.elapsed() * 1.5 + _SEARCH_SECONDS)
             hint = "Narrow the inputs with `min` and `max`, or give concrete `values`."
             undecided.setdefault(
                 place, Finding(Verdict.UNKNOWN, f"could not rule out that {finding.message}", finding.locations, hint)

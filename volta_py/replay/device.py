@@ -73,12 +73,13 @@ def run(cupy: Any, job: Job, folder: Path) -> int:
 def _report(job: Job) -> dict[str, Any]:
     try:
         import cupy
-    except ImportError:
-        return {"absent": "CuPy is not installed: `pip install 'volta-py[gpu]'`"}
+    except ImportError as error:
+        missing = error.name == "cupy"
+        return {"absent": "CuPy is not installed; it comes with the `gpu` extra" if missing else f"CuPy: {error}"}
     try:
         if not cupy.cuda.runtime.getDeviceCount():
             return {"absent": "CUDA finds no device"}
-    except (RuntimeError, OSError) as error:
+    except Exception as error:  # By the state of the driver, and of CuPy's own libraries.
         return {"absent": f"CUDA finds no device: {error}"}
     try:
         with tempfile.TemporaryDirectory() as folder:

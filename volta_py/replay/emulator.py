@@ -85,6 +85,7 @@ def emulate(
         plan,
         lambda store, *rest: Memory(ConcreteDomain(store), rest[0], filled, rest[1]),
     )
+    trace.known.check = lambda: None  # The run is over, so what it wrote is kept whatever the time.
     written = {own: _constants(trace, filled[own]) for own in trace.outputs}
     agreements = [own for own in trace.obligations if isinstance(own, Agree)]
     trace.obligations = [own for own in trace.obligations if not isinstance(own, Agree)]

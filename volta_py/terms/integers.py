@@ -102,7 +102,12 @@ def folder(op: Op, result: Format, source: Format, mode: str = "") -> Fold:
         case Op.SHL:
             return lambda a, b: wrap(a << (b if type(b) is int and b < bits else where(b < bits, b, bits)), bits)
         case Op.SHR:
-            return lambda a, b: wrap(number(a, source) >> where(b < bits, b, bits), bits)
+
+            def shift_right(a: Lanes, b: Lanes) -> Lanes:
+                a, b = number(a, source), where(b < bits, b, bits)
+                return wrap(a >> (_unbounded(b) if type(a) is int and a >= _TOP else b), bits)
+
+            return shift_right
         case Op.IMULHI if bits < 64:
             return on_numbers(lambda a, b: a * b >> bits)
         case Op.IMULHI:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -38,14 +39,18 @@ class Known:
         self._shapes: dict[int, int] = {}
         self._shape_ids: dict[tuple[object, ...], int] = {}
         self._folds: dict[Site, Fold] = {}
+        self._combined: dict[tuple[object, ...], frozenset[int] | None] = {}
+        self.check: Callable[[], None] = _nothing  # Called during long work, to look at the clock.
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_folds": {}}
+        return vars(self) | {"_folds": {}, "check": _nothing}
 
     def closed(self, ref: int) -> Closed | None:
         memo = self._closed
         for term in postorder([ref], self._closed_operands, memo):
             memo[term] = self._evaluate(term)
+            if not len(memo) % 1024:
+                self.check()
         return memo[ref]
 
     def choices(self, ref: int) -> frozenset[int] | None:
@@ -53,6 +58,8 @@ class Known:
         memo = self._choices
         for term in postorder([ref], self._choice_operands, memo):
             memo[term] = self._enumerate(term)
+            if not len(memo) % 1024:
+                self.check()
         return memo[ref]
 
     def ticket_test(self, ref: int) -> int | None:
@@ -164,8 +171,16 @@ class Known:
             return None if b is None or c is None else b | c
         if a is None or b is None or len(a) * len(b) > 16 * MAX_CHOICES:
             return None
-        values = [self._fold(site, x, y) for x, y in itertools.product(a, b)]
-        return None if None in values else frozenset(value for value in values if value is not None)
+        key = site.op, site.source, site.result, site.mode, a, b
+        if key not in self._combined:  # The lanes of a group nearly always ask the same.
+            self.check()
+            values = [self._fold(site, x, y) for x, y in itertools.product(a, b)]
+            self._combined[key] = None if None in values else frozenset(own for own in values if own is not None)
+        return self._combined[key]
+
+
+def _nothing() -> None:
+    return None
 
 
 def _on_floats(site: Site) -> bool:
