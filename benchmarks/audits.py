@@ -16,7 +16,7 @@ from benchmarks.run import measure
 from volta_py.case import fields
 from volta_py.case.bind import Binder, BoundLaunch, Modules, Pointer
 from volta_py.case.casefile import load_case
-from volta_py.cli.suite import find_cases
+from volta_py.suites.jobs import find_cases
 from volta_py.terms.inputs import Input
 
 _DECIDED = {"race_free": "safe", "potential_race": "race", "race": "race", "deadlock": "deadlock"}

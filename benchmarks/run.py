@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.process import HEADING, Cost, execute, gauge, volta
 from volta_py import VoltaError
 from volta_py.case.casefile import load_case
-from volta_py.cli.suite import find_cases
+from volta_py.suites.jobs import find_cases
 
 CASES = Path(__file__).resolve().parent / "cases"
 

@@ -14,7 +14,7 @@ from benchmarks.process import HEADING, Cost, execute, gauge
 from benchmarks.run import measure
 from volta_py.case import fields
 from volta_py.case.casefile import load_case
-from volta_py.case.model import Case
+from volta_py.case.model import Case, Launch
 
 # CPU seconds and peak MiB of github.com/willtunnels/volta at 5d7530c, release build, on all output elements.
 STATED = {
@@ -34,6 +34,8 @@ _RECYCLED_TERMS = 250_000  # Keeps the peer's attention runs near 5 GiB.
 def peer_arguments(case: Case) -> list[str]:
     """The case as flags of the peer's `volta compare`, which shares one list of parameters between the sides."""
     (ref,), (opt,) = case.ref, case.opt
+    if not isinstance(ref, Launch) or not isinstance(opt, Launch):
+        raise ValueError("a side is no kernel")
     if list(ref.args) != list(opt.args):
         raise ValueError("the sides take different arguments")
     flags = ["compare", *(str(Path(own.file).absolute()) for own in (ref, opt))]

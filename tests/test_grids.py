@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from kernels import Kernels, expect, load, store
+from kernels import expect, load, store
 
 import volta_py as volta
 from volta_py import decision
@@ -11,11 +11,6 @@ from volta_py.grids import classes
 
 X, Y = volta.Tensor("f32", [4096]), volta.Tensor("f32", [4096], "out")
 COPY = load("%f1") + store("%f1")
-
-
-@pytest.fixture
-def kernels(tmp_path):
-    return Kernels(tmp_path)
 
 
 @pytest.fixture

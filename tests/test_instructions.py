@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from kernels import Kernels, copy, expect, line_of, load, mapped, store
+from kernels import copy, expect, line_of, load, mapped, store
 
 import volta_py as volta
 from volta_py import Launch, Scalar, Tensor
@@ -26,11 +26,6 @@ BITS = ["b16", "b32", "b64"]
 AMOUNTS = [0, 1, 7, 8, 15, 16, 31, 32, 33, 63, 64, 255, 256, 260, FULL]
 RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
-
-
-@pytest.fixture
-def kernels(tmp_path):
-    return Kernels(tmp_path)
 
 
 def width(kind):

@@ -4,7 +4,7 @@ import codecs
 import struct
 
 import pytest
-from kernels import HEADER, Kernels, copy, entry, expect, line_of, mapped
+from kernels import HEADER, copy, entry, expect, line_of, mapped
 
 import volta_py as volta
 from volta_py import Launch
@@ -77,11 +77,6 @@ $L__info_string0:
 \t}
 \t.section\t.debug_macinfo\t{\t}
 """
-
-
-@pytest.fixture
-def kernels(tmp_path):
-    return Kernels(tmp_path)
 
 
 def assert_stores(kernels, body, want, before="", kind="u32"):

@@ -1,12 +1,14 @@
 """Proves two NVIDIA GPU kernels equivalent, or shows the input, race or deadlock that sets them apart."""
 
-from volta_py.api import assert_equivalent, audit, check
-from volta_py.case.model import Case, Launch, Scalar, Tensor
+from volta_py import triton
+from volta_py.api import assert_equivalent, audit, check, check_many
+from volta_py.case.model import Case, Launch, Scalar, Spec, Tensor
 from volta_py.results import (
     CaseError,
     Counterexample,
     Finding,
     Location,
+    Part,
     PtxError,
     Replay,
     Result,
@@ -23,16 +25,20 @@ __all__ = [
     "Finding",
     "Launch",
     "Location",
+    "Part",
     "PtxError",
     "Replay",
     "Result",
     "Scalar",
     "Schedule",
     "Scope",
+    "Spec",
     "Tensor",
     "Verdict",
     "VoltaError",
     "assert_equivalent",
     "audit",
     "check",
+    "check_many",
+    "triton",
 ]

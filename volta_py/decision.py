@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
+import numpy as np
+
 from volta_py.case.bind import BoundLaunch
 from volta_py.case.buffers import Buffer
 from volta_py.grids.classes import classify, listing, obstacle
@@ -120,7 +122,7 @@ class Decision:
             if survey and trace.complete:
                 survey.finish()
             sides.append(examine(judge, name, trace, self.outputs, self.compares and not self.faulty))
-            sides[-1].terms = terms_of(trace) if self.compares else None
+            sides[-1].terms = terms_of(trace) if self.compares and not any(own.recipe for own in launches) else None
             del trace
             if self._garbage > _COLLECTED_ROWS:
                 self._garbage = 0
@@ -132,9 +134,11 @@ class Decision:
 
     def _plainly(self, bound: dict[str, list[BoundLaunch]], budget: int | None = None, reason: str = "") -> None:
         deadline = self.options.deadline
-        (first, launches), *others = bound.items()
+        sampled = any(launch.blocks is not None for own in bound.values() for launch in own)
+        # A specification goes last, and then makes only the elements that the listed blocks write.
+        (first, launches), *others = sorted(bound.items(), key=lambda side: side[1][-1].recipe is not None)
         with closing(Ahead(self.judge.inputs)) as ahead:
-            if others and MAY_FORK.get() and budget is None:
+            if others and MAY_FORK.get() and budget is None and not others[0][1][-1].recipe:
                 plan = Plan(self.options.strict, budget, reason)
                 traces = run_side(others[0][1], self.buffers, self.judge.inputs, decode, deadline, plan)
                 deadline.alarms[_FORK] = MOMENT, lambda: ahead.start(traces, deadline)
@@ -142,10 +146,16 @@ class Decision:
             deadline.alarms.pop(_FORK, None)
             if self.judge.findings and not all(side.complete for side in runs[first]):
                 self._no_proof()
-            runs |= {name: self._run(name, own, budget, reason=reason, ahead=ahead) for name, own in others}
+            for name, own in others:
+                if sampled and own[-1].recipe:
+                    written = {
+                        tensor: np.array(list(elements), np.int64)
+                        for tensor, elements in runs[first][0].outputs.items()
+                    }
+                    own = [*own[:-1], own[-1].writing_only(written)]
+                runs[name] = self._run(name, own, budget, reason=reason, ahead=ahead)
         if not self.compares or self.faulty or not all(side.complete for own in runs.values() for side in own):
             return
-        sampled = any(launch.blocks is not None for own in bound.values() for launch in own)
         (ref, *other_refs), (opt, *other_opts) = runs["ref"], runs["opt"]
         pairs = [(own, opt) for own in other_refs if own.outputs != ref.outputs]
         pairs += [(ref, own) for own in other_opts if own.outputs != opt.outputs]
@@ -203,15 +213,23 @@ class Decision:
         picks = pick(layouts[0], layouts[1], self.buffers)
         for side, layout, blocks in zip(sides.values(), layouts, picks.blocks, strict=True):
             assert layout is not None
-            for batch in layout.batches(blocks):
-                side.absorb(*self._run(side.name, [listing(launches[side.name], batch)], wanted=picks.elements))
+            launch = launches[side.name]
+            batches = (
+                [launch.writing_only(picks.elements)]
+                if launch.recipe
+                else [listing(launch, own) for own in layout.batches(blocks)]
+            )
+            for batch in batches:
+                side.absorb(*self._run(side.name, [batch], wanted=picks.elements))
             side.keep_only(picks.elements)
 
         def writers(tensor: str, element: int) -> dict[str, list[BoundLaunch]]:
             byte = element * self.buffers[tensor].format.size
             blocks = (layout.writer(tensor, byte) if layout else None for layout in layouts)
             return {
-                name: [] if own is None else [listing(launches[name], [own])]
+                name: []
+                if own is None
+                else [launches[name] if launches[name].recipe else listing(launches[name], [own])]
                 for name, own in zip(launches, blocks, strict=True)
             }
 
@@ -222,6 +240,11 @@ class Decision:
 
     def _survey(self, launch: BoundLaunch, side: Side) -> Layout | None:
         """Examine one block of each class, and look for races between all of them."""
+
+        if launch.recipe:
+            from volta_py.grids.recipes import RecipeLayout
+
+            return RecipeLayout(launch.recipe, self.buffers)
 
         def run(leader: BoundLaunch, survey: Survey) -> None:
             side.absorb(*self._run(side.name, [leader], survey=survey))

@@ -8,14 +8,16 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from volta_py.case.bind import BoundCase
 from volta_py.decision import Abandoned, Decision, Options
 from volta_py.limits import EARLY_TESTS, FEWER, OutOfBudget, Undecided
+from volta_py.parts import combined
 from volta_py.prover.judge import Judge
 from volta_py.request import Request
-from volta_py.results import Finding, Result, Scope, Verdict
+from volta_py.results import Finding, Result, Scope, Verdict, VoltaError
 
 if TYPE_CHECKING:
     from volta_py.evidence import Evidence
@@ -42,12 +44,44 @@ class Analysis(NamedTuple):
 
 
 def analyse(request: Request) -> Analysis:
-    """Audit every side of the case, and for a check compare `ref` with `opt`."""
+    """Audit every side of the case, and for a check compare `ref` with `opt`. A request may have several parts."""
+    try:
+        noun, parts = request.parts()
+    except Undecided as limit:
+        return _stopped(limit.finding)
+    if len(parts) == 1:
+        return _whole(replace(*parts.values(), deadline=request.deadline))
+    results, shown, witness = dict[str, Result](), None, request.witness
+    for name, part in parts.items():
+        deadline = request.deadline.restarted(max(request.deadline.remaining(), 0))
+        try:
+            analysis = _whole(replace(part, deadline=deadline, witness=None))
+        except VoltaError as error:
+            if noun != "kernels":
+                raise
+            analysis = _stopped(Finding(Verdict.UNKNOWN, "this kernel was not run", hint=str(error)))
+        results[name] = analysis.result
+        if shown is None or list(Verdict).index(analysis.result.verdict) < list(Verdict).index(shown.result.verdict):
+            shown = analysis
+    assert shown is not None
+    result = combined(noun, results, request.deadline.elapsed())
+    if witness is not None and shown.evidence and result.verdict.exit_status == 1:
+        shown.evidence.save(witness)
+    elif witness is not None:
+        result = replace(result, notes=(*result.notes, f"no defect was found, so {witness} was not written"))
+    return shown._replace(result=result)
+
+
+def _stopped(finding: Finding) -> Analysis:
+    return Analysis(Result(finding.kind, finding.message, Scope(), findings=(finding,)))
+
+
+def _whole(request: Request) -> Analysis:
     try:
         with request.bound() as case, _without_cycle_collection():
             return _analyse(case, request)
     except Undecided as limit:  # Before there is even a case.
-        return Analysis(Result(limit.kind, limit.finding.message, Scope(), findings=(limit.finding,)))
+        return _stopped(limit.finding)
 
 
 def _analyse(case: BoundCase, request: Request) -> Analysis:
@@ -83,7 +117,7 @@ def _analyse(case: BoundCase, request: Request) -> Analysis:
     if judge.findings or evidence.cache_info().currsize:
         evidence().gather()
     assert judge.findings or not abandoned, "a proof that is abandoned must say why"
-    launches = [launch for own in case.sides.values() for launch in own]
+    launches = [launch for own in case.sides.values() for launch in own if not launch.recipe]
     total = sum(math.prod(launch.grid) for launch in launches)
     scope = Scope(
         sum(len(launch.blocks or ()) or math.prod(launch.grid) for launch in launches), total, decision.elements

@@ -15,7 +15,7 @@ from volta_py.replay.differences import Differences, differences
 from volta_py.replay.emulator import emulate
 from volta_py.replay.families import sample
 from volta_py.replay.races import schedules
-from volta_py.request import Request
+from volta_py.request import Path, Request
 from volta_py.results import Verdict
 from volta_py.trials import Trials, index_ranges
 
@@ -45,7 +45,7 @@ class Evidence:
                 self.data, self.decision.counterexample = trials.data, trials.counterexample
         self._show_a_race()
         if self.request.witness is not None:
-            self._save()
+            self.save(self.request.witness)
         if self.request.gpu and (example := self.decision.counterexample) and self.data is not None:
             replay = witnesses.on_gpu(self.case.sides, self.case.buffers, self.data, self._element())
             self.decision.counterexample = replace(example, gpu=replay)
@@ -92,9 +92,8 @@ class Evidence:
                     findings[number], self.data = replace(race, schedules=shown), data
                     return
 
-    def _save(self) -> None:
-        path, about = self.request.witness, dict[str, Any]()
-        assert path is not None
+    def save(self, path: Path) -> None:
+        about: dict[str, Any] = {}
         if not self.decision.faulty:
             self.judge.notes[f"no defect was found, so {path} was not written"] = None
             return

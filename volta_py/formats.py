@@ -18,6 +18,10 @@ class Format:
     signed: bool = False
     fraction_bits: int = 0
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Formats are compared by identity, so a copy is the original."""
+        return _named, (self.name,)
+
     @cached_property
     def is_float(self) -> bool:
         return self.fraction_bits > 0
@@ -122,3 +126,7 @@ PTX_TYPES: dict[str, tuple[Format, int]] = {
     "tf32": (F32, 1),
     "b128": (U64, 2),
 }
+
+
+def _named(name: str) -> Format:
+    return PTX_TYPES[name][0]

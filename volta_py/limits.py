@@ -58,6 +58,13 @@ class Deadline:
         part.stage = stage
         return part
 
+    def restarted(self, seconds: float | None = None) -> Deadline:
+        return Deadline(self.seconds if seconds is None else seconds)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """In another process, the time starts again."""
+        return Deadline, (self.seconds,)
+
     def hasten(self, name: str, due: float) -> None:
         if name in self.alarms:
             self.alarms[name] = min(due, self.alarms[name][0]), self.alarms[name][1]

@@ -82,6 +82,7 @@ class Finding:
     side: str = ""
     count: int = 1
     schedules: tuple[Schedule, ...] = ()
+    part: str = ""  # The kernel, configuration or point of a sweep, where a result has several.
 
 
 class Outcome(StrEnum):
@@ -128,6 +129,14 @@ class Scope:
 
 
 @dataclass(frozen=True)
+class Part:
+    """One kernel of a source file, one configuration of an autotuner, or one point of a sweep."""
+
+    name: str
+    result: Result
+
+
+@dataclass(frozen=True)
 class Result:
     verdict: Verdict
     summary: str
@@ -139,6 +148,7 @@ class Result:
     inferred: tuple[str, ...] = ()
     seconds: float = 0.0
     bit_identical: bool = False
+    parts: tuple[Part, ...] = ()
 
     @property
     def ok(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from volta_py.case.bind import BoundCase, BoundLaunch, Modules, declared_block
+from volta_py.case.bind import BoundCase, BoundLaunch, Modules, declared_block, parameter_names
 from volta_py.case.fields import extent
 from volta_py.case.infer import Flags, infer_case, steering
 from volta_py.case.model import Case
@@ -22,7 +22,7 @@ from volta_py.machine.scheduler import Plan
 from volta_py.machine.side import outputs_of, run_side
 from volta_py.prover.duties import examine
 from volta_py.prover.judge import Judge
-from volta_py.ptx.names import find_kernel, plain_name
+from volta_py.ptx.names import full_name
 from volta_py.ptx.usage import usages
 from volta_py.report.formula import formula
 from volta_py.request import Request
@@ -71,12 +71,13 @@ def describe(request: Request, element: str | None) -> Description:
 def _describe_file(request: Request, description: Description) -> bool:
     """Returns whether the flags are enough for a launch."""
     assert isinstance(request.subject, dict)
-    modules, path, flags = Modules(), request.subject["launch"], request.flags
+    modules, path, flags = Modules(), request.files()["launch"], request.flags
     module = modules.module(path)
-    kernels = [find_kernel(module, flags["kernel"], "--kernel")] if "kernel" in flags else module.entries
+    kernels = [modules.kernel(path, flags["kernel"], "--kernel")] if "kernel" in flags else module.entries
     for kernel in kernels:
         parameters = []
-        for parameter, use in zip(kernel.parameters, usages(modules.program(module, kernel)), strict=True):
+        used, names = usages(modules.program(module, kernel)), parameter_names(path, kernel)
+        for parameter, use, name in zip(kernel.parameters, used, names, strict=True):
             verbs = " and ".join(["read"] * use.read + ["written"] * use.written) or "unused"
             what = (
                 f"pointer to {use.format.name}, {verbs}"
@@ -84,11 +85,13 @@ def _describe_file(request: Request, description: Description) -> bool:
                 else use.format.name + ", steers a branch or an address" * use.steers
             )
             what = f"a struct of {parameter.size} bytes" if parameter.dimensions and parameter.size > 2 else what
-            parameters.append({"name": parameter.name, "type": parameter.type, "use": what})
+            parameters.append(
+                {"name": name or parameter.name, "type": parameter.type, "use": f"{name}: " * bool(name) + what}
+            )
         block = declared_block(kernel)
         description.entries.append(
             {
-                "name": plain_name(kernel.name),
+                "name": full_name(kernel.name),
                 "symbol": kernel.name,
                 "block": block and list(block),
                 "parameters": parameters,
@@ -103,10 +106,13 @@ def _describe_file(request: Request, description: Description) -> bool:
     guessed = steering(given, modules.program(module, kernels[0]))
     blockless = given.block is None and declared_block(kernels[0]) is None
     starter = replace(given, block=128 if blockless else given.block, args={**given.args, **dict.fromkeys(guessed, 1)})
-    if any("struct" in own["use"] for own in description.entries[0]["parameters"]):
+    if any("a struct of" in own["use"] for own in description.entries[0]["parameters"]):
         description.notes.append("a struct or a tensor map has to be described in a case file")
         return False
-    description.case = _case_file(infer_case({"launch": starter}, modules)[0], blockless, guessed)
+    case = infer_case({"launch": starter}, modules)[0]
+    kernel_name = flags.get("kernel", case.launches[0].kernel)
+    launch = replace(case.launches[0], file=request.subject["launch"], kernel=kernel_name)
+    description.case = _case_file(replace(case, launches=[launch]), blockless, guessed)
     needs = ["--block THREADS"] * blockless + [f"--arg {position}=VALUE" for position in guessed]
     description.notes += [f"add {' '.join(needs)} for a formula"] * bool(needs)
     return not needs

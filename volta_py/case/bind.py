@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from volta_py.case import buffers, fields
 from volta_py.case.buffers import Buffer
 from volta_py.case.fields import within
-from volta_py.case.model import Case, Launch, Scalar, Tensor
+from volta_py.case.model import Case, Launch, Ptx, Scalar, Tensor
 from volta_py.formats import PTX_TYPES, U64, Format
 from volta_py.ptx.link import link
 from volta_py.ptx.names import find_kernel, plain_name
@@ -21,10 +21,13 @@ from volta_py.ptx.syntax import Function, Variable
 from volta_py.ptx.usage import parameter_format
 from volta_py.results import CaseError
 from volta_py.terms.inputs import Input, Inputs
+from volta_py.terms.recipes import Action, Recipe
+from volta_py.terms.refs import Array
 
 Dim = tuple[int, int, int]
 MAX_SHARED = 228 * 1024
 TENSOR_MAP_BYTES = 128
+_EMPTY = ".version 8.0\n.target sm_80\n.address_size 64\n.entry specification() { ret; }"
 
 
 @dataclass(frozen=True)
@@ -61,25 +64,52 @@ class BoundLaunch:
     blocks: tuple[Dim, ...] | None
     arguments: dict[Variable, list[Field]]
     globals: dict[Variable, float | Buffer]
+    recipe: Recipe | None = None  # If set, this is run in place of the program, which is empty.
+
+    def writing_only(self, elements: Mapping[str, Array]) -> BoundLaunch:
+        """A specification can leave the other elements out. A kernel stays as it is."""
+        return replace(self, recipe=self.recipe.restricted(elements)) if self.recipe else self
 
 
 class Modules:
     """Reads and links each file and kernel once."""
 
     def __init__(self) -> None:
-        self._modules: dict[str, Module] = {}
+        self._modules: dict[str | Ptx, Module] = {}
         self._programs: dict[Function, Program] = {}
 
     def module(self, path: str | os.PathLike[str]) -> Module:
-        key = os.fspath(path)
+        key = path if isinstance(path, Ptx) else fields.paths(path)[0]
         if key not in self._modules:
-            self._modules[key] = Module.read(key)
+            self._modules[key] = Module(key.text, key.path, key.sources) if isinstance(key, Ptx) else Module.read(key)
         return self._modules[key]
+
+    def kernel(self, path: str | os.PathLike[str], name: str | None, how: str) -> Function:
+        if isinstance(path, Ptx) and (name in path.templates or (name is None and path.templates and not path.names)):
+            name = name or path.templates[0]
+            raise CaseError(f"`{name}` is a template. Give its arguments with {how}: '{name}<...>'")
+        return find_kernel(self.module(path), path.kernel or name if isinstance(path, Ptx) else name, how)
 
     def program(self, module: Module, kernel: Function) -> Program:
         if kernel not in self._programs:
             self._programs[kernel] = link(module, kernel)
         return self._programs[kernel]
+
+
+def parameter_names(file: object, kernel: Function) -> Sequence[str]:
+    """As in the source, where that is known. A parameter whose name is not has an empty one."""
+    lists = {tuple(own) for own in file.names.get(kernel.name, ())} if isinstance(file, Ptx) else set()
+    fitting = [own for own in lists if len(own) == len(kernel.parameters)]
+    return fitting[0] if len(fitting) == 1 else [""] * len(kernel.parameters)
+
+
+def in_order(launch: Launch, kernel: Function) -> list[Any]:
+    if not isinstance(launch.args, Mapping):
+        return fields.items(launch.args)
+    names = parameter_names(launch.file, kernel)
+    if not all(names):
+        raise CaseError("the names of this kernel's parameters are not known, so give a list")
+    return [*map(fields.table(launch.args, names, names).get, names)]
 
 
 def declared_block(kernel: Function) -> Dim | None:
@@ -102,16 +132,26 @@ class Binder:
                     raise CaseError("a tensor has the same name")
                 self.scalars[name] = buffers.scalar(name, fields.instance(scalar, Scalar), self.inputs)
 
-    def side(self, name: str, launches: Sequence[Launch]) -> list[BoundLaunch]:
+    def side(self, name: str, launches: Sequence[Any]) -> list[BoundLaunch]:
         bound = []
         for number, launch in enumerate(fields.items(launches), 1):
             with within(name if len(launches) == 1 else f"{name} {number}"):
-                bound.append(self._launch(fields.instance(launch, Launch)))
+                bound.append(
+                    self._recipe(launch)
+                    if isinstance(launch, Recipe)
+                    else self._launch(fields.instance(launch, Launch))
+                )
         return bound
+
+    def _recipe(self, recipe: Recipe) -> BoundLaunch:
+        module, one = Module(_EMPTY, recipe.title), (1, 1, 1)
+        scalars = (self.scalars[step.name] for step in recipe.steps if step.action is Action.SCALAR)
+        arguments = {Variable(own.name, "param", "b64", 0): [Field(0, own.format.size, own)] for own in scalars}
+        return BoundLaunch(module, link(module, module.entries[0]), one, one, 0, None, arguments, {}, recipe)
 
     def _launch(self, launch: Launch) -> BoundLaunch:
         module = self.modules.module(launch.file)
-        kernel = find_kernel(module, launch.kernel, "`kernel`")
+        kernel = self.modules.kernel(launch.file, launch.kernel, "`kernel`")
         program = self.modules.program(module, kernel)
         with within("grid"):
             grid = fields.extent(launch.grid)
@@ -126,7 +166,7 @@ class Binder:
         with within("blocks"):
             blocks = _listed_blocks(launch.blocks, grid)
         with within("args"):
-            arguments = self._arguments(fields.items(launch.args), program)
+            arguments = self._arguments(in_order(launch, kernel), program)
         with within("globals"):
             settings = dict(self._global(module, *item) for item in fields.table(launch.globals).items())
         return BoundLaunch(module, program, grid, block, shared, blocks, arguments, settings)

@@ -1,52 +1,81 @@
-"""Reads a TOML case file into a `Case`."""
+"""Reads a TOML case file into a `Case`, or into one for each point of its sweep."""
 
 from __future__ import annotations
 
 import dataclasses
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from volta_py.case import fields
+from volta_py.case import fields, sweeps
 from volta_py.case.fields import within
-from volta_py.case.model import Case, Launch, Scalar, Tensor
+from volta_py.case.model import Case, Launch, Scalar, Spec, Tensor
+from volta_py.files import read_text
 from volta_py.results import CaseError, Verdict
 
+KEYS = ("about", "expect", "sweep", "tensors", "scalars", "ref", "opt", "launch")
 
-def load_case(path: str | Path) -> Case:
-    path = Path(path)
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    text = read_text(path, CaseError)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CaseError(f"{path}: not valid TOML: {error}") from None
+
+
+def load_cases(path: str | Path, chosen: Mapping[str, Any] | None = None) -> dict[str, Case]:
+    """By the title of each point of the sweep, which is empty if there is none."""
+    document = read_toml(path)
     with within(str(path)):
-        try:
-            data = path.read_bytes()
-            encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-            document = tomllib.loads(data.decode(encoding, errors="replace"))
-        except OSError as error:
-            raise CaseError(error.strerror) from None
-        except tomllib.TOMLDecodeError as error:
-            raise CaseError(f"not valid TOML: {error}") from None
-        fields.table(document, ("about", "expect", "tensors", "scalars", "ref", "opt", "launch"))
-        tensors, scalars = {}, {}
-        with within("[tensors]"):
-            for name, table in fields.table(document.get("tensors", {})).items():
-                with within(name):
-                    tensors[name] = _tensor(table, path.parent)
-        with within("[scalars]"):
-            for name, table in fields.table(document.get("scalars", {})).items():
-                with within(name):
-                    scalars[name] = Scalar(**fields.table(table, _keys(Scalar), ["dtype"]))
-        ref, opt, launches = (_launches(document, side, path.parent) for side in ("ref", "opt", "launch"))
-        expect = document.get("expect", [])
-        expect = expect if isinstance(expect, list) else [expect]
-        for verdict in expect:
-            if verdict not in list(Verdict):
-                raise fields.unknown("verdict", verdict, list(Verdict))
-        return Case(tensors, scalars, ref, opt, launches, str(document.get("about", "")), tuple(expect))
+        return cases_of(document, Path(path).parent, chosen)
+
+
+def load_case(path: str | Path, chosen: Mapping[str, Any] | None = None) -> Case:
+    (title, case), *others = load_cases(path, chosen).items()
+    if others:
+        flags = " ".join(f"--sweep {own}" for own in title.split(", "))
+        raise CaseError(f"{path}: this sweeps over {len(others) + 1} cases. Pick one, as with {flags}")
+    return case
+
+
+def cases_of(document: dict[str, Any], folder: Path, chosen: Mapping[str, Any] | None = None) -> dict[str, Case]:
+    document = fields.table(document, KEYS)
+    with within("[sweep]"):
+        points = sweeps.points(document.pop("sweep", {}), chosen or {})
+        named = {name for key in ("tensors", "scalars") if isinstance(own := document.get(key), dict) for name in own}
+        for name in (own for point in points for own in point if own in named):
+            raise CaseError(f"a tensor or scalar is called `{name}` too")
+    about, cases = str(document.pop("about", "")), {}
+    for point in points:
+        cases[sweeps.title(point)] = _case(sweeps.substituted(document, point) if point else document, about, folder)
+    return cases
+
+
+def _case(document: dict[str, Any], about: str, folder: Path) -> Case:
+    tensors, scalars = {}, {}
+    with within("[tensors]"):
+        for name, table in fields.table(document.get("tensors", {})).items():
+            with within(name):
+                tensors[name] = _tensor(table, folder)
+    with within("[scalars]"):
+        for name, table in fields.table(document.get("scalars", {})).items():
+            with within(name):
+                scalars[name] = Scalar(**fields.table(table, _keys(Scalar), ["dtype"]))
+    ref, opt, launches = (_launches(document, side, folder) for side in ("ref", "opt", "launch"))
+    expect = document.get("expect", [])
+    expect = expect if isinstance(expect, list) else [expect]
+    for verdict in expect:
+        if verdict not in list(Verdict):
+            raise fields.unknown("verdict", verdict, list(Verdict))
+    return Case(tensors, scalars, ref, opt, launches, about, tuple(expect))
 
 
 def _keys(kind: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)]
+    return [field.name for field in dataclasses.fields(kind) if not field.name.startswith("_")]
 
 
 def _tensor(table: Any, folder: Path) -> Tensor:
@@ -54,17 +83,22 @@ def _tensor(table: Any, folder: Path) -> Tensor:
     values = table.get("values")
     if isinstance(values, str) and values != "iota":
         try:
-            table["values"] = np.load(folder / values, allow_pickle=False)
+            table["values"] = np.asarray(np.load(folder / values, allow_pickle=False))
         except (OSError, ValueError, EOFError) as error:
             raise CaseError(f'`values` must be a list, "iota" or a .npy file: {error}') from None
     return Tensor(**table)
 
 
-def _launches(document: dict[str, Any], side: str, folder: Path) -> list[Launch]:
+def _launches(document: dict[str, Any], side: str, folder: Path) -> list[Any]:
     tables = document.get(side, [])
-    launches = []
+    launches: list[Launch | Spec] = []
     for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
         with within(f"[[{side}]] {number}"):
-            table = fields.table(table, _keys(Launch), ["file"])
-            launches.append(Launch(**{**table, "file": folder / fields.text(table["file"])}))
+            if "python" in fields.table(table) and side != "launch":
+                table = fields.table(table, _keys(Spec), ["args", "returns"])
+                launches.append(Spec(**{**table, "python": str(folder / fields.text(table["python"]))}))
+                continue
+            table = fields.table(table, [*_keys(Launch), *["python"] * (side != "launch")], ["file"])
+            includes = [folder / own for own in fields.paths(table.get("includes", []))]
+            launches.append(Launch(**{**table, "file": folder / fields.text(table["file"]), "includes": includes}))
     return launches

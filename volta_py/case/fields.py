@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import numbers
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -54,6 +55,25 @@ def items(value: Any) -> list[Any]:
     if not isinstance(value, list | tuple):
         raise CaseError(f"expected a list, not {value!r}")
     return list(value)
+
+
+def joined(first: Any, second: Any) -> list[str]:
+    """Two lists of folders, or two lists or tables of macros, as one list."""
+    tables = (own or () for own in (first, second))
+    return [
+        line
+        for own in tables
+        for line in (
+            [f"{name}={int(x) if isinstance(x, bool) else x}" for name, x in own.items()]
+            if isinstance(own, Mapping)
+            else paths(own)
+        )
+    ]
+
+
+def paths(value: Any) -> list[str]:
+    listed = [value] if isinstance(value, str | os.PathLike) else items(value)
+    return [text(os.fspath(own) if isinstance(own, os.PathLike) else own) for own in listed]
 
 
 def instance(value: Any, kind: type[T]) -> T:

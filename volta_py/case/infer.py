@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from volta_py.case import fields
-from volta_py.case.bind import MAX_SHARED, Modules, declared_block
+from volta_py.case.bind import MAX_SHARED, Modules, declared_block, parameter_names
 from volta_py.case.fields import within
-from volta_py.case.model import Case, Extent, Launch, Scalar, Tensor
-from volta_py.ptx.names import find_kernel, plain_name
+from volta_py.case.model import Case, Extent, Launch, Ptx, Scalar, Tensor
+from volta_py.ptx.names import plain_name, titles
 from volta_py.ptx.program import Program
+from volta_py.ptx.syntax import Function
 from volta_py.ptx.usage import Usage, usages
 from volta_py.results import CaseError
 
@@ -36,17 +37,22 @@ def infer_case(sides: dict[str, Flags], modules: Modules) -> tuple[Case, list[st
     programs = {}
     for side, flags in sides.items():
         module = modules.module(flags.file)
-        kernel = find_kernel(module, flags.kernel, "--kernel" if len(sides) == 1 else f"--kernel or --{side}-kernel")
+        kernel = modules.kernel(
+            flags.file, flags.kernel, "--kernel" if len(sides) == 1 else f"--kernel or --{side}-kernel"
+        )
         programs[side] = modules.program(module, kernel)
         if flags.kernel is None:
             inferred.append(f"{side}: kernel `{plain_name(kernel.name)}`, the only one in its file")
-    given = {side: _given(sides[side], program, list(programs.values())) for side, program in programs.items()}
+    names = {side: parameter_names(sides[side].file, program.kernel) for side, program in programs.items()}
+    others = [(programs[side], names[side]) for side in sides]
+    given = {side: _given(sides[side], program, others) for side, program in programs.items()}
     used = {side: usages(program) for side, program in programs.items()}
     tensors: dict[str, Tensor] = {}
     scalars: dict[str, Scalar] = {}
-    missing = []
+    missing: list[str | int] = []
     for position in range(max(map(len, used.values()))):
-        name = f"arg{position}"
+        spelt = next((own[position] for own in names.values() if any(own[position : position + 1])), "")
+        name = spelt if spelt and spelt not in (*tensors, *scalars, "null") else f"arg{position}"
         open_sides = [side for side in sides if position < len(used[side]) and position not in given[side]]
         uses = [used[side][position] for side in open_sides]
         for side in open_sides:
@@ -63,7 +69,7 @@ def infer_case(sides: dict[str, Flags], modules: Modules) -> tuple[Case, list[st
             tensors[name] = Tensor(fmt.name, role=_role(uses))
             inferred.append(f"{name}: an unbounded {fmt.name} tensor, role `{tensors[name].role}`")
         elif any(use.steers for use in uses):
-            missing.append(position)
+            missing.append(spelt or position)
         else:
             scalars[name] = Scalar(fmt.name)
             inferred.append(f"{name}: a symbolic {fmt.name}")
@@ -83,8 +89,29 @@ def infer_case(sides: dict[str, Flags], modules: Modules) -> tuple[Case, list[st
 
 def steering(flags: Flags, program: Program) -> list[int]:
     """The positions of the integers that need a value, and have none."""
-    given = _given(flags, program, [program])
+    given = _given(flags, program, [])
     return [n for n, use in enumerate(usages(program)) if use.steers and not use.is_pointer and n not in given]
+
+
+def each_kernel(ptx: Ptx, args: Mapping[Any, Any]) -> dict[str, tuple[str, dict[Any, Any]]]:
+    """By its title, the name of each kernel and those of `args` that it has. A lone kernel has no title."""
+    entries = Modules().module(ptx).entries
+    if len(entries) + len(ptx.templates) < 2:
+        return {"": ("", {})}
+    positions = [_positions(own, parameter_names(ptx, own)) for own in entries]
+    for key in (key for key in args if not any(str(key) in own for own in positions)):
+        with within(f"--arg {key}"):
+            raise fields.unknown("parameter", key, {name: None for own in positions for name in own})
+    kernels = {
+        title: (entry.name, {key: value for key, value in args.items() if str(key) in own})
+        for title, entry, own in zip(titles(entries), entries, positions, strict=True)
+    }
+    return kernels | {name: (name, {}) for name in ptx.templates}
+
+
+def _positions(kernel: Function, names: Sequence[str]) -> dict[str, int]:
+    spellings = ((str(n), f"arg{n}", own.name, names[n]) for n, own in enumerate(kernel.parameters))
+    return {name: n for n, own in enumerate(spellings) for name in own if name}
 
 
 def _role(uses: list[Usage]) -> str:
@@ -93,12 +120,11 @@ def _role(uses: list[Usage]) -> str:
     return "inout" if any(use.read for use in uses) else "out"
 
 
-def _given(flags: Flags, program: Program, programs: list[Program]) -> dict[int, Any]:
+def _given(flags: Flags, program: Program, others: list[tuple[Program, Sequence[str]]]) -> dict[int, Any]:
     """The `--arg` values by position. Parameters pair up by position, so either side's name will do."""
-    positions = {}
-    for other in (*programs, program):
-        for position, parameter in enumerate(other.kernel.parameters):
-            positions.update(dict.fromkeys((str(position), f"arg{position}", parameter.name), position))
+    positions: dict[str, int] = {}
+    for other, names in (*others, (program, parameter_names(flags.file, program.kernel))):
+        positions.update(_positions(other.kernel, names))
     given = {}
     for key, value in (*flags.args.items(), *flags.own_args.items()):
         with within(f"--arg {key}"):

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from volta_py.case import fields
+from volta_py.results import CaseError
 
 Extent = int | str | Sequence[int]
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """A dense row-major tensor. With no shape it is unbounded. `values` is an array, a flat list or "iota"."""
+    """Row-major unless it has `strides`. With no shape it is unbounded. `values` is an array, a flat list or "iota"."""
 
     dtype: str
     shape: Sequence[int] | None = None
@@ -21,6 +24,30 @@ class Tensor:
     values: Any = None
     min: float | None = None
     max: float | None = None
+    strides: Sequence[int] | None = None
+    _array: Any = field(default=None, repr=False, compare=False)  # What it was made `like`.
+
+    @staticmethod
+    def like(array: Any, **keys: Any) -> Tensor:
+        """With the dtype, shape and strides of a NumPy or PyTorch array, but not its contents."""
+        from volta_py.case.views import described
+
+        if (own := described(array)) is None:
+            raise CaseError(f"expected a NumPy or PyTorch array, not a {type(array).__name__}")
+        fields.table(keys, ("dtype", "role", "fill", "values", "min", "max"))
+        dtype, strides = "u8" if own.dtype == "bool" else own.dtype, None if own.view.is_dense else own.view.strides
+        keys = {
+            "dtype": dtype,
+            **(
+                {"max": 1}
+                if own.dtype == "bool"
+                and keys.get("role", "in") in ("in", "inout")
+                and not {"fill", "values"} & {*keys}
+                else {}
+            ),
+            **keys,
+        }
+        return Tensor(shape=own.view.shape, strides=strides, _array=array, **keys)
 
 
 @dataclass(frozen=True)
@@ -32,28 +59,67 @@ class Scalar:
     max: float | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Ptx:
+    """PTX that a compiler has just made, with what else is known of it."""
+
+    path: str  # What reports call it.
+    text: str = field(repr=False)
+    names: Mapping[str, Sequence[Sequence[str]]]  # By entry, the lists that may be the names of its parameters.
+    about: str
+    templates: Sequence[str] = ()  # Kernels that are not in it, since nothing instantiates them.
+    kernel: str | None = None  # The entry that was asked for by its template arguments.
+    constants: Mapping[str, Any] = field(default_factory=dict)  # Arguments that were compiled in.
+    sources: Mapping[str, list[str]] = field(default_factory=dict, repr=False)  # Their lines, for another machine.
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
 @dataclass(frozen=True)
 class Launch:
-    """One kernel launch. `args` and `globals` take the same items as in a case file."""
+    """One kernel launch, of PTX or CUDA source. `args` and `globals` take the same items as in a case file."""
 
     file: str | os.PathLike[str]
-    args: Sequence[Any] = ()
+    args: Sequence[Any] | Mapping[str, Any] = ()
     grid: Extent = 1
     block: Extent | None = None
     kernel: str | None = None
     shared: int = 0
     blocks: str | Sequence[Extent] = "all"
     globals: Mapping[str, float | str] = field(default_factory=dict)
+    defines: Mapping[str, Any] | Sequence[str] = field(default_factory=dict)
+    includes: Sequence[str | os.PathLike[str]] = ()
+    arch: str | int | None = None
+    fast_math: bool = False
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """One launch for each configuration of an autotuner, by a description of it."""
+
+    launches: Mapping[str, Launch]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A NumPy or PyTorch function in place of a kernel. `python` is the function, or names it as "FILE.py:NAME"."""
+
+    python: Callable[..., Any] | str
+    args: Sequence[Any] | None = None
+    returns: Sequence[Any] | None = None
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    library: str | None = None
 
 
 @dataclass(frozen=True)
 class Case:
     """`ref` and `opt` are the two sides of a check; `launches` is the one side of an audit."""
 
-    tensors: Mapping[str, Tensor] = field(default_factory=dict)
+    tensors: Mapping[str, Any] = field(default_factory=dict)  # Each is a `Tensor`, or an array to make one `like`.
     scalars: Mapping[str, Scalar] = field(default_factory=dict)
-    ref: Sequence[Launch] = ()
-    opt: Sequence[Launch] = ()
+    ref: Sequence[Launch | Spec] = ()
+    opt: Sequence[Launch | Spec] = ()
     launches: Sequence[Launch] = ()
     about: str = ""
     expect: Sequence[str] = ()

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
+from volta_py.files import require_folder, write_text
 from volta_py.limits import Undecided
 from volta_py.report import text
 from volta_py.request import Request
@@ -29,8 +29,8 @@ def _analyse(options: dict[str, Any], as_json: bool) -> Printed:
 
     targets = {name: target for name in ("sarif", "html") if (target := options.pop(name))}
     for target in targets.values():
-        if target != "-" and not Path(target).absolute().parent.is_dir():
-            raise CaseError(f"{target}: there is no such folder")
+        if target != "-":
+            require_folder(target)
     if "file" in options:
         request = Request.of_audit(options.pop("file"), options)
     else:
@@ -51,11 +51,8 @@ def _analyse(options: dict[str, Any], as_json: bool) -> Printed:
             report = html.render(result, drawn)
         if target == "-":
             printed = report
-            continue
-        try:
-            Path(target).write_text(report + "\n", "utf-8")
-        except OSError as error:
-            raise CaseError(f"{target}: {error.strerror}") from None
+        else:
+            write_text(target, report + "\n")
     return result.verdict.exit_status, printed
 
 

@@ -36,9 +36,15 @@ class _Argument(argparse.Action):
 
 
 def _target(text: str) -> str:
-    if text.lower().endswith((".toml", ".ptx", ".cu")):
+    if text.lower().endswith((".toml", ".ptx", ".cu", ".py")):
         raise argparse.ArgumentTypeError(f"this would overwrite `{text}`; name the file to write first")
     return text
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, not `{text}`")
+    return int(text)
 
 
 def _add_reports(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +56,7 @@ def _add_reports(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_launch(parser: argparse.ArgumentParser, side: str = "") -> None:
-    prefix, title = (f"{side}-", f"launch of {side} alone") if side else ("", "launch, for bare PTX")
+    prefix, title = (f"{side}-", f"launch of {side} alone") if side else ("", "launch, for bare PTX or CUDA source")
     group = parser.add_argument_group(title)
     for name, (metavar, text) in _LAUNCH.items():
         group.add_argument(f"--{prefix}{name}", metavar=metavar, help=None if side else text)
@@ -59,6 +65,23 @@ def _add_launch(parser: argparse.ArgumentParser, side: str = "") -> None:
     text = "a concrete value for a parameter, by its name or its position from 0; may be repeated"
     dest = f"{side}_args".lstrip("_")
     group.add_argument(f"--{prefix}arg", action=_Argument, dest=dest, metavar="NAME=VALUE", help=None if side else text)
+    for short, name, metavar, text in (
+        ("-D", "define", "NAME[=VALUE]", "a macro"),
+        ("-I", "include", "FOLDER", "where headers are"),
+    ):
+        names, dest = [f"--{prefix}{name}", *[short] * (not side)], f"{side}_{name}s".lstrip("_")
+        group.add_argument(
+            *names, action="append", dest=dest, metavar=metavar, help=None if side else f"{text}, for CUDA source"
+        )
+    group.add_argument(
+        f"--{prefix}arch", metavar="sm_XX", help=None if side else "what CUDA source is compiled for (default sm_80)"
+    )
+    group.add_argument(
+        f"--{prefix}fast-math", action="store_true", help=None if side else "compile as with --use_fast_math"
+    )
+    if not side:
+        text = "in a case file, take only this value of a name in its sweep"
+        parser.add_argument("--sweep", action=_Argument, metavar="NAME=VALUE", help=text)
 
 
 def parse(arguments: Sequence[str]) -> dict[str, Any]:
@@ -98,14 +121,14 @@ def _parser() -> argparse.ArgumentParser:
         return own
 
     check = command("check", "prove two kernels equivalent, or show how they differ")
-    check.add_argument("ref", help="the reference's PTX, or a case file")
-    check.add_argument("opt", nargs="?", help="the optimised kernel's PTX")
+    check.add_argument("ref", help="the reference's PTX or CUDA source, or a case file")
+    check.add_argument("opt", nargs="?", help="the optimised kernel's PTX or CUDA source")
     _add_reports(check)
     check.add_argument("--gpu", action="store_true", help="replay a counterexample on a GPU, through CuPy")
     for side in ("", "ref", "opt"):
         _add_launch(check, side)
     audit = command("audit", "look for races, deadlocks, bad accesses and unwritten values")
-    audit.add_argument("file", help="a PTX file or a case file")
+    audit.add_argument("file", help="PTX, a case file, or CUDA source, all of whose kernels are audited")
     _add_reports(audit)
     _add_launch(audit)
     run = command("run", "run one side on the CPU, in floating point", proves=False)
@@ -124,4 +147,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_launch(show)
     test = command("test", "run case files, and compare each verdict with its `expect`")
     test.add_argument("paths", nargs="+", metavar="PATH", help="a case file, or a folder to search for them")
+    test.add_argument("-j", "--jobs", type=_count, default=1, metavar="N", help="run so many cases at a time")
+    test.add_argument("--junit", type=_target, metavar="FILE.xml", help="write JUnit XML")
+    test.add_argument("--scheduler", metavar="ADDRESS", help="send the cases, with their files, to a Dask cluster")
     return top

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from volta_py.children import cores
 from volta_py.cli import flags
 from volta_py.cli.progress import progress
 from volta_py.limits import MAY_FORK
@@ -23,8 +24,7 @@ def command() -> NoReturn:
     """The process of the `volta` command. Its memory is not worth collecting, or taking apart at the end."""
     if sys.argv[1:2] != ["test"]:
         gc.disable()
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
-    MAY_FORK.set(cores > 1)
+    MAY_FORK.set(cores() > 1)
     status = main()
     with contextlib.suppress(OSError):
         sys.stdout.flush()

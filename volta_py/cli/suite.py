@@ -3,66 +3,93 @@
 from __future__ import annotations
 
 import json
-import sys
 import textwrap
 import time
-import traceback
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from volta_py import api
-from volta_py.case.casefile import load_case
-from volta_py.cli.progress import progress
-from volta_py.report.text import render
-from volta_py.results import SCHEMA, CaseError, VoltaError
+from volta_py.files import require_folder, write_text
+from volta_py.frontends import extras
+from volta_py.report.text import printable
+from volta_py.request import Request
+from volta_py.results import SCHEMA, CaseError
+from volta_py.suites import isolation, junit
+from volta_py.suites.jobs import Job, Outcome, find_cases, jobs_of
 
-_NOT_CASES = ("pyproject.toml", "ruff.toml", "Cargo.toml")
+_CONNECT_SECONDS = 10
 
 
-def find_cases(paths: list[str]) -> list[Path]:
-    found = []
-    for path in map(Path, paths):
-        inside = (
-            [own for own in sorted(path.rglob("*.toml")) if own.name not in _NOT_CASES] if path.is_dir() else [path]
-        )
-        inside = [own for own in inside if not any(part[0] == "." for part in own.relative_to(path).parts)]
-        if not inside or not path.exists():
-            raise CaseError(f"{path}: " + ("there is no case file (.toml) here" if path.exists() else "no such file"))
-        found += inside
-    return found
+@contextmanager
+def _cluster(address: str) -> Iterator[Any]:
+    distributed = extras.require("distributed", "dask", "--scheduler")
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise CaseError(f"--scheduler {address}: {error}") from None
+    with client:
+        if not client.nthreads():
+            raise CaseError(f"--scheduler {address}: the cluster has no workers")
+        yield client.get_executor(pure=False)
 
 
 def run_suite(paths: list[str], as_json: bool, options: dict[str, Any]) -> int:
     """Exits 0 if every case passes; else 4 after a crash, 2 after bad input, and 1 after a wrong verdict."""
-    start, rows, status = time.monotonic(), [], 0
-    for path in find_cases(paths):
-        row: dict[str, Any] = {"file": str(path), "passed": False}
-        try:
-            case = load_case(path)
-            with progress(sys.stderr):
-                result = (api.audit if case.launches else api.check)(path, **options)
-            passed = result.verdict in case.expect if case.expect else result.ok
-            row.update(passed=passed, expect=case.expect, result=result.to_dict())
-            line = f"{result.verdict:<15}{result.seconds:6.1f} s  {path}"
-            detail = "" if passed else f"expected {' or '.join(case.expect) or 'no defect'}\n{render(result)}"
-            status = max(status, not passed)
-        except Exception as error:
-            bad_input = isinstance(error, VoltaError)
-            line, detail = f"{'error':<25}{path}", str(error) if bad_input else traceback.format_exc()
-            row["error"], status = detail, max(status, 2 if bad_input else 4)
-        rows.append(row)
-        if not as_json:
-            print(
-                f"{'ok  ' if row['passed'] else 'FAIL'}  {line}",
-                *[textwrap.indent(detail, "      ")] * bool(detail),
-                sep="\n",
-                flush=True,
-            )
-    count = sum(row["passed"] for row in rows)
-    totals = {"passed": count, "failed": len(rows) - count, "seconds": round(time.monotonic() - start, 3)}
-    print(
-        json.dumps({"schema": SCHEMA, **totals, "cases": rows}, indent=2)
-        if as_json
-        else "{passed} passed, {failed} failed".format(**totals)
+    count, address, report = (options.pop(name) for name in ("jobs", "scheduler", "junit"))
+    if report:
+        require_folder(report)
+    Request.of_audit("", dict(options))  # A bad flag is one complaint, and not one for each case.
+    start, rows = time.monotonic(), list[tuple[Job, Outcome]]()
+    jobs = [job for path in find_cases(paths) for job in jobs_of(path, options)]
+    with ExitStack() as stack:
+        outcomes = (
+            isolation.run_on(stack.enter_context(_cluster(address)), jobs)
+            if address
+            else isolation.run_locally(jobs, count)
+        )
+        for job, outcome in zip(jobs, stack.enter_context(closing(outcomes)), strict=True):  # type: ignore[type-var]
+            rows.append((job, outcome))
+            if not as_json:
+                print(_line(job, outcome), flush=True)
+    seconds, passed = time.monotonic() - start, sum(job.passes(outcome) for job, outcome in rows)
+    if report:
+        write_text(report, junit.xml(rows, seconds))
+    totals = {"passed": passed, "failed": len(rows) - passed, "seconds": round(seconds, 3)}
+    if as_json:
+        print(json.dumps({"schema": SCHEMA, **totals, "cases": [_entry(*row) for row in rows]}, indent=2))
+    else:
+        print(*_table(rows), "{passed} passed, {failed} failed".format(**totals), sep="\n")
+    return max(4 if own.crashed else 2 if own.result is None else int(not job.passes(own)) for job, own in rows)
+
+
+def _verdict(outcome: Outcome) -> str:
+    return outcome.result.verdict if outcome.result else "error"
+
+
+def _line(job: Job, outcome: Outcome) -> str:
+    line = f"{_verdict(outcome):<15}{outcome.seconds:6.1f} s  {printable([job.title])}"
+    return (
+        f"ok    {line}"
+        if job.passes(outcome)
+        else f"FAIL  {line}\n" + textwrap.indent(junit.explanation(job, outcome), "      ")
     )
-    return int(status)
+
+
+def _table(rows: list[tuple[Job, Outcome]]) -> list[str]:
+    lines = ["", f"{'verdict':<15}{'cases':>6}{'failed':>8}{'seconds':>9}"]
+    for verdict, count in Counter(_verdict(outcome) for _, outcome in rows).most_common():
+        own = [(job, outcome) for job, outcome in rows if _verdict(outcome) == verdict]
+        failed, seconds = (
+            sum(not job.passes(outcome) for job, outcome in own),
+            sum(outcome.seconds for _, outcome in own),
+        )
+        lines.append(f"{verdict:<15}{count:6}{failed:8}{seconds:9.1f}")
+    return lines
+
+
+def _entry(job: Job, outcome: Outcome) -> dict[str, Any]:
+    entry = {"file": job.name, **({"sweep": job.point} if job.point else {}), "passed": job.passes(outcome)}
+    return entry | (
+        {"expect": job.expect, "result": outcome.result.to_dict()} if outcome.result else {"error": outcome.error}
+    )

@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from volta_py.formats import DTYPES, PRED
 from volta_py.limits import Deadline
 from volta_py.results import Finding
 from volta_py.terms.inputs import Inputs
@@ -33,7 +32,7 @@ class Ahead:
         from multiprocessing.connection import Pipe
 
         # These are compared by identity, and the child has them at the same addresses.
-        self._shared = {id(own): own for own in (PRED, *DTYPES.values(), self._inputs, *self._inputs.by_name.values())}
+        self._shared = {id(own): own for own in (self._inputs, *self._inputs.by_name.values())}
         self._pipe, theirs = Pipe()
         try:
             self._child = os.fork()

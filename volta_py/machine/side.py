@@ -11,6 +11,7 @@ from volta_py.case.bind import BoundLaunch
 from volta_py.case.buffers import Buffer
 from volta_py.limits import Deadline, OutOfBudget, Undecided
 from volta_py.machine.memory import Memory
+from volta_py.machine.recipes import Evaluation
 from volta_py.machine.scheduler import Decode, Halt, Machine, Plan, Restart
 from volta_py.machine.values import Domain
 from volta_py.results import Finding, Verdict
@@ -46,7 +47,10 @@ def run_side(
                 else Memory(Domain(store), inputs, buffers, plan.tracked)
             )
             for launch in launches:
-                Machine(launch, memory, trace, plan, deadline, decode).run()
+                if launch.recipe:
+                    Evaluation(launch, memory, trace, deadline).run()
+                else:
+                    Machine(launch, memory, trace, plan, deadline, decode).run()
         except Halt:
             trace.complete = False
         except Undecided as limit:

@@ -259,6 +259,15 @@ class Domain:
 
         return multiply
 
+    def products(self, site: Site, a: Array, b: Array, rows: Array, columns: Array) -> Array:
+        """The dot products of some rows of `a` with some of `b`, on refs."""
+        store, depth = self.store, a.shape[1]
+        store.products += len(rows) * depth
+        made: Array = store.emit(
+            store.site(site), store.append_list(a) + rows * depth, store.append_list(b) + columns * depth
+        )
+        return made
+
     def widen(self, site: Site) -> Callable[[Value], Value]:
         """A conversion to a float format that holds every value of the source: only the tag changes."""
         return self._retagging(site, _WHOLE, 0)

@@ -6,6 +6,7 @@ import contextlib
 import operator
 import re
 import sys
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from ptx_grammar import GRAMMAR
+from volta_py.files import decoded, read_bytes
 from volta_py.formats import F32, F64, PTX_TYPES
 from volta_py.ptx import syntax as s
 from volta_py.results import PtxError
@@ -50,6 +52,14 @@ def _integer(token: Token) -> int:
     if number.format:
         raise _Malformed(f"expected an integer, not `{token}`", token)
     return int(number.value)
+
+
+def _unescaped(text: str) -> str:
+    """Compilers write each byte of a path that is not ASCII in octal."""
+    escape = re.compile(rb'\\(?:([0-3][0-7]{2})|([\\"]))')
+    return escape.sub(lambda own: own[2] or bytes([int(own[1], 8)]), text.encode(errors="replace")).decode(
+        errors="replace"
+    )
 
 
 def _bare(operand: s.Operand) -> s.Operand:
@@ -171,7 +181,7 @@ class _Builder(Transformer[Token, Any]):
         return "address_size", _integer(items[0])
 
     def file(self, items: list[Token]) -> tuple[str, tuple[int, str]]:
-        return "file", (_integer(items[0]), items[1][1:-1])
+        return "file", (_integer(items[0]), _unescaped(items[1][1:-1]))
 
     def function(self, items: list[Any]) -> tuple[str, list[Any]]:
         return "function", items
@@ -200,7 +210,7 @@ def _parser() -> Lark:
 class Module:
     """One PTX file."""
 
-    def __init__(self, text: str, path: str) -> None:
+    def __init__(self, text: str, path: str, sources: Mapping[str, list[str]] | None = None) -> None:
         self.path = path
         self.text = text.removeprefix("\ufeff").rstrip("\0").replace("\r\n", "\n")
         self.lines = self.text.split("\n")
@@ -209,7 +219,7 @@ class Module:
         self.files: dict[int, str] = {}
         self.address_size = 32
         self._bodies: dict[s.Function, s.Scope] = {}
-        self._sources: dict[str, list[str]] = {}
+        self._sources = dict(sources or {})
         self.header = 0  # Where the PTX starts, below any text that a tool put above it.
         outline, spans = self._outline()
         for item in self._parse(outline, "module"):
@@ -229,14 +239,10 @@ class Module:
 
     @classmethod
     def read(cls, path: str | Path) -> Module:
-        try:
-            data = Path(path).read_bytes()
-        except OSError as error:
-            raise PtxError(f"{path}: {error.strerror}") from None
+        data = read_bytes(path, PtxError)
         if data.startswith(_BINARIES):
             raise PtxError(f"{path}: this is a compiled binary, not PTX. Build with `nvcc -ptx` instead")
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8"
-        return cls(data.decode(encoding, errors="replace"), str(path))
+        return cls(decoded(data), str(path))
 
     @property
     def entries(self) -> list[s.Function]:
@@ -249,8 +255,8 @@ class Module:
             self._bodies[function] = self._parse(self._padding(0, start) + self.text[start:end], "body")
         return self._bodies[function]
 
-    def source_text(self, file: str, line: int) -> str | None:
-        """A line of the source that `.file` names, if it is there or beside the PTX. Only source files are read."""
+    def source_lines(self, file: str) -> list[str]:
+        """The source that `.file` names, if it is there or beside the PTX. Only source files are read."""
         if file not in self._sources:
             self._sources[file], folder = [], Path(self.path).parent
             for path in (folder / file, folder / re.split(r"[/\\]", file)[-1], Path(file)):
@@ -258,7 +264,10 @@ class Module:
                     if path.resolve().suffix in _SOURCES and path.is_file():
                         self._sources[file] = path.read_text("utf-8-sig", "replace").split("\n")
                         break
-        lines = self._sources[file]
+        return self._sources[file]
+
+    def source_text(self, file: str, line: int) -> str | None:
+        lines = self.source_lines(file)
         return " ".join(lines[line - 1].split())[:200] or None if 0 < line <= len(lines) else None
 
     def error(self, message: str, line: int, column: int) -> PtxError:

@@ -48,6 +48,7 @@ class _Flow:
         self.copies: dict[int, set[int]] = defaultdict(set)
         self.votes: dict[int, list[Format]] = defaultdict(list)
         self.loads: dict[Variable, list[int]] = defaultdict(list)
+        self.places: dict[Variable, list[int]] = defaultdict(list)  # The registers that are given its address.
         for instruction in program.instructions():
             for key in instruction.reads:
                 self.readers[key].append(instruction)
@@ -66,6 +67,8 @@ class _Flow:
             self.copies[same[0]].add(key)
         if opcode == "ld" and isinstance(operands[-1], Address) and isinstance(at := operands[-1].items[0], Symbol):
             self.loads[at.variable] += instruction.writes
+        if opcode in ("mov", "cvta") and isinstance(operands[-1], Symbol):
+            self.places[operands[-1].variable] += instruction.writes
         for position, operand in enumerate(operands):
             if types and type(operand) is not Address:
                 fmt = types[min(position, len(types) - 1)]
@@ -119,6 +122,15 @@ def usages(program: Program) -> list[Usage]:
         converted = any(i.opcode == "cvta" for key in loaded for i in flow.readers[key])
         if "ptr" in parameter.qualifiers or converted or (accesses and not scaled):
             result.append(_pointer(flow, accesses))
+            continue
+        maps = flow.reach(flow.places[parameter], lambda i, key: i.opcode == "cvt" or _carries_pointer(i, key))
+        if copies := [i for key in maps for i in flow.readers[key] if i.opcode == "cp" and key in _addresses(i)]:
+            stores = [
+                i for i in copies if not maps.isdisjoint(registers_in(i.operands[0])) and "prefetch" not in i.name
+            ]
+            result.append(
+                Usage(declared, read=any(i not in stores or "reduce" in i.name for i in copies), written=bool(stores))
+            )
             continue
         bits = 8 * parameter.size if parameter.size in (1, 2, 4, 8) else declared.bits
         used = flow.format(loaded, bits)

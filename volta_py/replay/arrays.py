@@ -7,7 +7,6 @@ import math
 import os
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from volta_py.case import fields
 from volta_py.case.bind import BoundLaunch
 from volta_py.case.buffers import UNBOUNDED
+from volta_py.files import replacing
 from volta_py.formats import Format
 from volta_py.replay import ieee
 from volta_py.replay.data import Buffers, Values, encoded, set_by_host, variable_name
@@ -47,18 +47,11 @@ def entries(name: str, values: Values, shape: tuple[int, ...]) -> dict[str, Arra
 
 def save(path: str | os.PathLike[str], arrays: Mapping[str, Array], about: Mapping[str, Any] | None = None) -> None:
     """`about` goes in the archive's comment, so that every key is a tensor's. An earlier file survives a failure."""
-    target = Path(path)
-    partial = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
-            archive.comment = json.dumps({"volta": WITNESS_FORMAT, **about}).encode() if about else b""
-        partial.replace(target)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise CaseError(f"{path}: {error.strerror}") from None
+    with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+        archive.comment = json.dumps({"volta": WITNESS_FORMAT, **about}).encode() if about else b""
 
 
 def load(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[str, Any]]:

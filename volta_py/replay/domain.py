@@ -15,6 +15,7 @@ from volta_py.terms.refs import Array, Lanes, some, where
 from volta_py.terms.store import Site
 
 _TF32 = ~0x1FFF  # Tensor cores ignore the rest of an f32 operand.
+_PRODUCTS = 1 << 18  # At a time.
 
 
 def is_constant(refs: Lanes) -> Lanes:
@@ -74,6 +75,16 @@ class ConcreteDomain(Domain):
             return refs if known.all() else np.where(known, refs, record(a, b, c, layout))
 
         return multiply
+
+    def products(self, site: Site, a: Array, b: Array, rows: Array, columns: Array) -> Array:
+        x, y = (ieee.to_numbers(self._bits(np.where(is_constant(own), own, 0)), site.source) for own in (a, b))
+        totals, step = np.empty(len(rows)), max(_PRODUCTS // a.shape[1], 1)
+        with np.errstate(all="ignore"):
+            for at in range(0, len(rows), step):
+                totals[at : at + step] = np.einsum("ik,ik->i", x[rows[at : at + step]], y[columns[at : at + step]])
+        refs: Array = self.refs(ieee.to_bits(totals, site.result), site.result.bits)
+        known = is_constant(a).all(axis=1)[rows] & is_constant(b).all(axis=1)[columns]
+        return refs if known.all() else np.where(known, refs, super().products(site, a, b, rows, columns))
 
     def _bits(self, constants: Lanes) -> Lanes:
         return self._unbox(constants) if self.store.wide else constants

@@ -26,6 +26,7 @@ _INTEGRAL = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     **{"sqrt": np.sqrt, "rcp": np.reciprocal, "ex2": np.exp2, "lg2": np.log2, "exp": np.exp},
     **{"sin": np.sin, "cos": np.cos, "tanh": np.tanh, "rsqrt": lambda x: 1 / np.sqrt(x)},
+    **{"log": np.log, "log1p": np.log1p, "expm1": np.expm1, "erf": np.vectorize(math.erf, [float])},
 }
 _SUMS = (Op.ADD, Op.SUB, Op.FMA)
 _WORDS, _SINGLES, _WORD, _SINGLE = (struct.Struct(layout) for layout in ("<3I", "<3f", "<I", "<f"))

@@ -33,7 +33,8 @@ def _compared(ref: float | str | None, opt: float | str | None) -> Replay:
 def on_emulator(sides: Sides, buffers: Buffers, data: Data, element: Element, deadline: Deadline) -> Replay:
     values = []
     for name, launches in sides.items():
-        run = emulate(name, launches, buffers, data, deadline)
+        last = [own.writing_only({element[0]: np.array([element[1]])}) for own in launches[-1:]]
+        run = emulate(name, [*launches[:-1], *last], buffers, data, deadline)
         if not run.complete:
             return Replay(Outcome.FAILED, detail=f"{name}: {run.findings[0].message}")
         values.append(run.value(*element))
@@ -44,6 +45,9 @@ def on_gpu(sides: Sides, buffers: Buffers, data: Data, element: Element, seconds
     """A GPU runs every block of the grid, whichever were listed."""
     buffer, values = buffers[element[0]], list[float | str | None]()
     for name, launches in sides.items():
+        if any(own.recipe for own in launches):  # A specification has no code for a GPU.
+            values.append(emulate(name, launches, buffers, data, Deadline(seconds)).value(*element))
+            continue
         command = [sys.executable, "-P", "-m", "volta_py.replay.device"]
         job, paths = pickle.dumps(pack(launches, buffers, data, element)), os.pathsep.join(sys.path)
         try:

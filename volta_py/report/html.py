@@ -46,6 +46,7 @@ def render(result: Result, drawn: ElementMap | None = None) -> str:
         f'<h1 class="s{result.verdict.exit_status}">{result.verdict}</h1><p>{_prose(result.summary)}</p>',
         f"<p>{text.BIT_IDENTICAL}</p>" * result.bit_identical,
         f'<p class="faint">{scope.blocks_checked:,} of {scope.blocks_total:,} blocks, {result.seconds:.1f} s</p>',
+        _table((own.result.verdict, _plain(own.name)) for own in result.parts) * bool(result.parts),
         *map(_finding, result.findings),
         _counterexample(result.counterexample) if result.counterexample else "",
         _map(drawn) if drawn else "",
@@ -67,7 +68,7 @@ def render(result: Result, drawn: ElementMap | None = None) -> str:
 
 
 def _finding(finding: Finding) -> str:
-    side = f" (in {finding.side})" if finding.side in ("ref", "opt") else ""
+    side = _plain(text.whose(finding))
     rows = (
         (
             *map(_plain, (own.role, text.thread(own), text.place(own))),

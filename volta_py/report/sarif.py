@@ -49,7 +49,11 @@ def _result(finding: Finding, subject: str | None) -> dict[str, Any]:
         "ruleId": finding.kind.value,
         "ruleIndex": list(_RULES).index(finding.kind),
         "level": "error" if finding.kind.exit_status == 1 else "warning",
-        "message": _message(finding.message, *finding.hint.splitlines(), *map(text.schedule, finding.schedules)),
+        "message": _message(
+            finding.message + text.whose(finding) * bool(finding.part),
+            *finding.hint.splitlines(),
+            *map(text.schedule, finding.schedules),
+        ),
         "locations": places[-1:],
         "relatedLocations": [{"id": number, **own} for number, own in enumerate(places[:-1])],
     }

@@ -14,18 +14,29 @@ _COUNTED = {Verdict.RACE: "thread pairs", Verdict.UNKNOWN: "places"}
 
 
 def render(result: Result) -> str:
-    lines = [] if result.findings else [f"{result.verdict}: {result.summary}"]
-    for finding in result.findings[:_MAX_FINDINGS]:
+    lines = [] if result.findings and not result.parts else [f"{result.verdict}: {result.summary}"]
+    lines += [f"  {part.result.verdict:<16}{part.name}" for part in result.parts]
+    shown = list({_source_lines(own): own for own in reversed(result.findings)}.values())
+    shown = [own for own in result.findings if any(own is first for first in shown)][:_MAX_FINDINGS]
+    for finding in shown:
         lines += finding_lines(finding)
     if result.counterexample:
         lines += replays(result.counterexample.emulator, result.counterexample.gpu)
     if result.bit_identical:
         lines.append(BIT_IDENTICAL)
-    if len(result.findings) > _MAX_FINDINGS:
-        lines.append(f"... and {len(result.findings) - _MAX_FINDINGS} more findings; --json lists them all")
+    if len(result.findings) > len(shown):
+        lines.append(f"... and {len(result.findings) - len(shown)} more findings; --json lists them all")
     sections = (("assuming", result.assumptions), ("note", result.notes), ("inferred", result.inferred))
     lines += [f"{title}: {entry}" for title, entries in sections for entry in entries]
     return printable(lines)
+
+
+def _source_lines(finding: Finding) -> object:
+    """An unrolled loop has one defect many times."""
+    lines = frozenset((own.source_file, own.source_line) for own in finding.locations)
+    return (
+        (finding.kind, finding.part, finding.side, lines) if lines and all(file for file, _ in lines) else id(finding)
+    )
 
 
 def printable(lines: Iterable[str]) -> str:
@@ -52,8 +63,12 @@ def schedule(own: Schedule) -> str:
     return f"If {thread(own.held)} comes late to its {own.held.role}, `{element}` is {number(own.value)}."
 
 
+def whose(finding: Finding) -> str:
+    owners = [*[finding.side] * (finding.side in ("ref", "opt")), *[finding.part] * bool(finding.part)]
+    return f" (in {', '.join(owners)})" * bool(owners)
+
+
 def finding_lines(finding: Finding) -> list[str]:
-    side = f" (in {finding.side})" if finding.side in ("ref", "opt") else ""
     rows = [
         (location.role, thread(location), place(location), location.source_text or location.text)
         for location in finding.locations
@@ -64,7 +79,7 @@ def finding_lines(finding: Finding) -> list[str]:
     body = "\n".join(
         [*(row.rstrip() for row in table), *finding.hint.splitlines(), *map(schedule, finding.schedules), *repeats]
     )
-    return [f"{finding.kind}: {finding.message}{side}", *textwrap.indent(body, "  ").splitlines()]
+    return [f"{finding.kind}: {finding.message}{whose(finding)}", *textwrap.indent(body, "  ").splitlines()]
 
 
 def _index(index: tuple[int, int, int]) -> str:

@@ -1,0 +1,79 @@
+"""`volta.triton.launch`."""
+
+import numpy as np
+import pytest
+from kernels import expect
+
+import volta_py as volta
+
+triton = pytest.importorskip("triton")
+kernels = pytest.importorskip("triton_kernels")
+X, Y = np.empty(100, "f4"), np.empty(100, "f4")
+
+
+def scaling(x=X, y=Y, factor=2.0, step=1, bias=None, kernel=kernels.scale, **meta):
+    return volta.triton.launch(
+        kernel, lambda meta: (triton.cdiv(100, meta["BLOCK"]),), x, y, factor, 100, step, bias, BLOCK=32, **meta
+    )
+
+
+def test_specialisation_and_the_report():
+    result = expect(volta.check(lambda x, factor: x * factor, scaling()), "equivalent")
+    report = "\n".join(result.inferred)
+    assert all(own in report for own in ("BLOCK=32", "step=1", "n=100", "num_warps=4", "sm_80", "x_ptr: f32[100], in"))
+
+
+def test_descriptions_views_and_symbolic_scalars():
+    x, bias = np.empty(301, "f2")[1::3], volta.Tensor("bf16", [1])
+    launch = scaling(x, volta.Tensor("f32", [100]), volta.Scalar("f32"), 3, bias, arch="sm_90")
+    expect(volta.check(lambda bias, factor, x: factor * x + bias, launch), "equivalent")
+    expect(volta.check(lambda bias, x: 0.5 * x + bias, launch), "not-equivalent")
+
+
+def test_heuristics():
+    kernel = triton.heuristics({"EVEN": lambda args: args["n"] % 4 == 0})(kernels.scale)
+    assert (
+        expect(volta.audit(scaling(kernel=kernel)), "out-of-bounds").findings[0].locations[0].source_file
+        == kernels.__file__
+    )
+
+
+def test_each_configuration_against_the_first():
+    launch = volta.triton.launch(
+        kernels.total_of_64, lambda meta: (64 // meta["BLOCK"] or 1,), np.empty(128, "f4"), Y[:1]
+    )
+    result = expect(volta.check(launch), "not-equivalent")
+    assert [(own.name.split(",")[0], own.result.verdict) for own in result.parts] == [
+        ("BLOCK=64", "equivalent"),
+        ("BLOCK=128", "not-equivalent"),
+    ]
+    assert [own.result.ok for own in volta.check(lambda x: x[:64].sum(), launch).parts] == [True, True, False]
+
+
+def test_tensor_descriptors_and_module_parameters():
+    torch = pytest.importorskip("torch")
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    x, y = (TensorDescriptor.from_tensor(torch.empty(16, 32), [16, 32]) for _ in range(2))
+    expect(volta.check(lambda x: x + x, volta.triton.launch(kernels.tile_double, (1,), x, y, arch=90)), "equivalent")
+    layer, x, y = torch.nn.Linear(1, 1), torch.empty(100, 1), torch.empty(100, 1)
+    layer.weight.data.fill_(2)
+    expect(volta.check(layer, scaling(x, y, bias=layer.bias)), "equivalent")
+    expect(volta.check(layer, scaling(x, y, bias=layer.bias.clone())), "not-equivalent")
+
+
+@pytest.mark.parametrize(
+    ("call", "complaint"),
+    [
+        (lambda: volta.triton.launch(print, (1,)), "expected a `@triton.jit` function"),
+        (lambda: volta.triton.launch(kernels.broken, (1,), X), "power of 2"),
+        (lambda: volta.triton.launch(kernels.scale, (1,), X), "missing"),
+        (lambda: scaling(num_wraps=2), "num_wraps"),
+        (lambda: volta.triton.launch(kernels.total_of_64, (1,), X, Y, BLOCK=8), "set by the autotuner"),
+        (lambda: volta.check(scaling()), "two sides"),
+        (lambda: volta.check(lambda x: x[:5], scaling()), r"returns shape \[5\], but the launch writes `y_ptr`"),
+    ],
+)
+def test_bad_input(call, complaint):
+    with pytest.raises(volta.VoltaError, match=complaint):
+        call()

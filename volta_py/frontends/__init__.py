@@ -1,0 +1,1 @@
+"""What users have in place of PTX and launch tables: CUDA source, Triton, NumPy and PyTorch."""

@@ -1,0 +1,112 @@
+"""Reads the outline of CUDA source: its kernels, their parameters' names, and what only the host runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_OPAQUE = re.compile(
+    r'//(?:\\\n|[^\n])*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:[^"\\\n]|\\.)*"|(?<!\w)\'(?:[^\'\\\n]|\\.)*\'', re.DOTALL
+)
+_DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|[^\n])*", re.MULTILINE)
+_ATTRIBUTE = re.compile(r"\b(?:__launch_bounds__|__cluster_dims__|__maxnreg__|__attribute__|__align__|alignas)\s*\(")
+_SCOPE = re.compile(r"\s*(?:(?:inline\s+)?namespace\b[^=]*|extern\s*)")
+_NOT_HOST = re.compile(
+    r"\b(?:__global__|__device__|__constant__|constexpr|consteval|struct|class|union|enum|typedef)\b"
+)
+_HOST_MACROS = ("PYBIND11_MODULE", "TORCH_LIBRARY", "TORCH_LIBRARY_IMPL")
+_CLOSERS = {"(": ")", "{": "}", "<": ">", "[": "]"}
+
+
+class Kernel(NamedTuple):
+    name: str
+    parameters: tuple[str, ...]
+    is_template: bool
+
+
+def _blank(text: str) -> str:
+    return re.sub(r"[^\n]", " ", text)
+
+
+def _code(source: str) -> str:
+    """With comments, literals and directives blanked, so that each character keeps its place."""
+    return _DIRECTIVE.sub(lambda own: _blank(own[0]), _OPAQUE.sub(lambda own: _blank(own[0]), source))
+
+
+def _end(code: str, start: int) -> int:
+    """Just after the bracket that closes the one at `start`."""
+    opener, depth = code[start], 0
+    for bracket in re.compile(f"[{re.escape(opener + _CLOSERS[opener])}]").finditer(code, start):
+        depth += 1 if bracket[0] == opener else -1
+        if not depth:
+            return bracket.end()
+    return len(code)
+
+
+def _declarations(code: str) -> Iterator[tuple[int, int, str]]:
+    """The start, end and head of each one outside functions and classes. A head has no attributes."""
+    start = 0
+    while mark := re.compile(r"[;{}]").search(code, start):
+        head = code[start : mark.start()]
+        end = _end(code, mark.start()) if mark[0] == "{" and not _SCOPE.fullmatch(head) else mark.end()
+        while attribute := _ATTRIBUTE.search(head):
+            head = head[: attribute.start()] + head[_end(head, attribute.end() - 1) :]
+        yield start, end, head
+        start = end
+
+
+def _without_template(head: str) -> str:
+    template = re.match(r"\s*template\s*<", head)
+    return head[_end(head, template.end() - 1) :] if template else head
+
+
+def _names(parameters: str) -> tuple[str, ...]:
+    while nested := re.search(r"[<(\[{]", parameters):
+        parameters = f"{parameters[: nested.start()]} {parameters[_end(parameters, nested.start()) :]}"
+    words = [re.findall(r"\w+", own.partition("=")[0]) for own in parameters.split(",")]
+    return tuple(own[-1] if len(own) > 1 else "" for own in words if own and own != ["void"])
+
+
+def kernels(source: str) -> list[Kernel]:
+    """Those that are plainly written. One that a macro declares is not found."""
+    found = []
+    for _, _, head in _declarations(_code(source)):
+        rest = _without_template(head)
+        if "__global__" in rest and (name := re.search(r"(\w+)\s*\(", rest)):
+            inside = rest[name.end() : _end(rest, name.end() - 1) - 1]
+            found.append(Kernel(name[1], _names(inside), rest != head))
+    return found
+
+
+def launched(source: str) -> list[str]:
+    """The templates that are launched, as they are written there: `reduce<256>`."""
+    return list(dict.fromkeys(re.findall(r"([\w:]+\s*<[^;(){}]*?>)\s*<<<", _code(source))))
+
+
+def has_host_code(source: str) -> bool:
+    return bool(re.search(r"<<<|\bmain\s*\(", _code(source)))
+
+
+def without_host_code(source: str) -> str:
+    """Blanks host functions, which no kernel can call. A macro may hide `__device__`, so a head with one stays."""
+    masked, parts, copied = _OPAQUE.sub(lambda own: _blank(own[0]), source), [], 0
+    for start, end, head in _declarations(_code(source)):
+        before, bracket, _ = _without_template(head).partition("(")
+        words = re.findall(r"\w+", before)
+        plain = len(words) > 1 and not any(len(word) > 1 and word.isupper() for word in words)
+        function = bracket and "=" not in before and not _NOT_HOST.search(before) and "__global__" not in head
+        if function and (plain or before.strip() in _HOST_MACROS):
+            parts += [source[copied:start], _only_directives(source[start:end], masked[start:end])]
+            copied = end
+    return "".join(parts) + source[copied:]
+
+
+def _only_directives(text: str, masked: str) -> str:
+    """Directives hold beyond the function that they stand in, but for a pragma, which is about its next statement."""
+    parts, copied = [], 0
+    for directive in (own for own in _DIRECTIVE.finditer(masked) if "pragma" not in own[0]):
+        lines = re.sub(r"(?s)/\*.*?(?:\*/|$)", lambda own: _blank(own[0]), text[directive.start() : directive.end()])
+        parts += [_blank(text[copied : directive.start()]), lines]
+        copied = directive.end()
+    return "".join(parts) + _blank(text[copied:])

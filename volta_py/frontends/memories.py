@@ -1,0 +1,117 @@
+"""Finds the tensors of a case from the arrays that launches are given. Arrays that overlap share one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from volta_py.case import fields
+from volta_py.case.model import Tensor
+from volta_py.case.views import Described, View, described
+from volta_py.frontends.preparation import as_numpy, describe_view, flattened, view_of
+from volta_py.results import CaseError
+
+_ALIGNMENT = 16  # Compilers specialise on it, so a view keeps its offset from such a boundary.
+
+
+@dataclass(eq=False)
+class Use:
+    """One array among the arguments of one launch."""
+
+    name: str
+    side: str
+    tensor: Tensor
+    place: Described
+    read: bool
+    written: bool
+    view: View = field(init=False)  # In the case's tensor.
+
+
+def place_of(value: Any) -> tuple[Tensor, Described] | None:
+    """For an array or a description of one."""
+    if not isinstance(value, Tensor):
+        return (Tensor.like(value), own) if (own := described(value)) else None
+    return value, described(value._array) or Described(id(value), value.dtype, view_of("", value), "", value)
+
+
+@dataclass(eq=False)
+class Memory:
+    """Uses that overlap, and the bytes that they span."""
+
+    uses: list[Use]
+    low: int
+    high: int
+    name: str = ""
+
+    @property
+    def sides(self) -> set[str]:
+        return {use.side for use in self.uses}
+
+    @property
+    def written(self) -> bool:
+        return any(use.written for use in self.uses)
+
+    @property
+    def start(self) -> int:
+        return self.low - self.low % _ALIGNMENT
+
+    def view(self, place: Described) -> View | None:
+        """Where another array lies in this one, if it does."""
+        first = self.uses[0]
+        size = fields.dtype(first.tensor.dtype).size
+        low, high = (own * size for own in place.view.span)
+        if place.memory != first.place.memory or high <= self.low or self.high <= low:
+            return None
+        if place.dtype != first.place.dtype or low < self.low or self.high < high:
+            raise CaseError(f"an array overlaps `{first.name}`, but has another dtype or does not lie within it")
+        return place.view._replace(tensor=self.name, offset=place.view.offset - self.start // size)
+
+    def tensor(self) -> tuple[Tensor, list[str]]:
+        """With what a report should say of it."""
+        first, size = self.uses[0], fields.dtype(self.uses[0].tensor.dtype).size
+        for use in self.uses:
+            use.view = self.view(use.place) or use.place.view._replace(tensor=self.name)
+        given = [
+            use
+            for use in self.uses
+            if _settings(use.tensor) != _settings(Tensor(use.tensor.dtype)) or use.tensor.values is not None
+        ]
+        chosen = (given or self.uses)[0]
+        partial = {use.view.span for use in self.uses} != {chosen.view.span}
+        if given and (partial or any(_settings(own.tensor) != _settings(chosen.tensor) for own in given)):
+            raise CaseError(f"arrays that overlap `{first.name}` are described differently")
+        tensor = replace(chosen.tensor, values=as_numpy(chosen.tensor.values), _array=None)
+        if chosen.view.is_dense and chosen.view.span == (0, (self.high - self.start) // size):
+            return replace(tensor, strides=None), []
+        lines = dict.fromkeys(describe_view(use.name, use.view) for use in self.uses)
+        return flattened(tensor, chosen.view, (self.high - self.start) // size), list(lines)
+
+
+def _settings(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.role, tensor.fill, tensor.min, tensor.max
+
+
+def memories_of(uses: list[Use]) -> list[Memory]:
+    """In the order of their first uses, each with a name of its own."""
+    memories: list[Memory] = []
+    for use in uses:
+        low, high = (own * fields.dtype(use.tensor.dtype).size for own in use.place.view.span)
+        met = [
+            own
+            for own in memories
+            if own.uses[0].place.memory == use.place.memory
+            and ((own.low < high and low < own.high) or use.tensor.shape is None)
+        ]
+        if not met:
+            memories.append(Memory([use], low, high))
+            continue
+        met[0].uses = sorted([*(other for own in met for other in own.uses), use], key=uses.index)
+        met[0].low, met[0].high = min(low, *(own.low for own in met)), max(high, *(own.high for own in met))
+        memories = [own for own in memories if own not in met[1:]]
+    for memory in memories:
+        memory.name = unused(memory.uses[0].name, [own.name for own in memories])
+    return memories
+
+
+def unused(name: str, taken: list[str]) -> str:
+    return next(own for own in (name, *(f"{name}_{n}" for n in range(2, len(taken) + 3))) if own not in taken)

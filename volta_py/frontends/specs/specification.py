@@ -1,0 +1,198 @@
+"""Turns a `Spec` into a recipe: finds its function, gives it the case's tensors, and takes its results."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from volta_py.case import buffers, fields
+from volta_py.case.model import Scalar, Spec, Tensor
+from volta_py.case.views import View
+from volta_py.frontends import extras
+from volta_py.frontends.specs import plain
+from volta_py.frontends.specs.arrays import Traced, format_of
+from volta_py.frontends.specs.tracer import MAX_ELEMENTS, Elements, Tracer, place
+from volta_py.limits import Undecided
+from volta_py.replay import ieee
+from volta_py.results import CaseError
+from volta_py.terms.inputs import Inputs
+from volta_py.terms.recipes import Action, Recipe
+
+_TITLES = {"numpy": "NumPy", "torch": "PyTorch"}
+
+
+@contextmanager
+def _users_code(title: str, tracer: Tracer | None = None) -> Iterator[None]:
+    """Whatever it raises is bad input, and is shown at the user's innermost line."""
+    try:
+        yield
+    except (Undecided, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+            raise extras.missing("torch", title) from None
+        frames = traceback.walk_tb(error.__traceback__)
+        packages = ("volta_py", "numpy", "torch", "contextlib")
+        own = [(f, line) for f, line in frames if str(f.f_globals.get("__name__")).partition(".")[0] not in packages]
+        where = (tracer and tracer.location) or (own and place(own[-1][0].f_code.co_filename, own[-1][1]))
+        message = str(error) if isinstance(error, CaseError) else f"{type(error).__name__}: {error}"
+        raise CaseError(
+            f"{title}: {message}" + (f"\n  {where.file}:{where.line}: {where.text}" if where else "")
+        ) from error
+
+
+def function_of(spec: Spec) -> Callable[..., Any]:
+    function: Any = spec.python
+    if isinstance(function, str):
+        file, colon, name = function.rpartition(":")
+        if not (colon and name.isidentifier()):
+            raise CaseError(f'`python` is like "spec.py:softmax", not {function!r}')
+        if not Path(file).is_file():
+            raise CaseError(f"{file}: no such file")
+        folder = str(Path(file).resolve().parent)
+        sys.path.insert(0, folder)
+        try:
+            with _users_code(file):
+                space = _executed(file)
+        finally:
+            sys.path.remove(folder)
+        if name not in space:
+            raise fields.unknown("function", name, [own for own, value in space.items() if callable(value)])
+        function = space[name]
+    if inspect.isclass(function):
+        with _users_code(function.__name__):
+            function = function()
+    if not callable(function):
+        raise CaseError(f"a specification is a function or a module, not a {type(function).__name__}")
+    return function  # type: ignore[no-any-return]
+
+
+def _executed(file: str) -> dict[str, Any]:
+    space: dict[str, Any] = {"__name__": "volta_specification", "__file__": file}
+    exec(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True), space)
+    return space
+
+
+def _packages(function: Any, seen: set[int]) -> set[str]:
+    """Those whose modules, functions and objects it mentions."""
+    function = getattr(function, "func", function)
+    if id(function) in seen:
+        return set()
+    seen.add(id(function))
+    if inspect.isfunction(function) and not str(function.__module__).startswith(tuple(_TITLES)):
+        mentioned = [function.__globals__.get(name) for name in plain.names_in(function.__code__)]
+        mentioned += [*inspect.getclosurevars(function).nonlocals.values(), *function.__annotations__.values()]
+        return set[str]().union(*(_packages(own, seen) for own in mentioned))
+    names = [function.__name__] if inspect.ismodule(function) else [own.__module__ for own in type(function).__mro__]
+    return {str(own).partition(".")[0] for own in (*names, getattr(function, "__module__", ""))}
+
+
+def library_of(spec: Spec, function: Any, likely: str | None) -> str:
+    """`likely` is the library of the arrays that describe the tensors."""
+    if spec.library is not None:
+        if spec.library not in _TITLES:
+            raise fields.unknown("library", spec.library, _TITLES)
+        return spec.library
+    packages = _packages(function, set())
+    if named := next((own for own in ("torch", "numpy") if own in packages), likely):
+        return named
+    imported = (own.__name__ for own in getattr(function, "__globals__", {}).values() if inspect.ismodule(own))
+    return "torch" if any(own.partition(".")[0] == "torch" for own in imported) else "numpy"
+
+
+class Tracing:
+    """One call of a specification. With `first`, nothing has yet written the tensors."""
+
+    def __init__(
+        self, function: Any, library: str, tensors: Mapping[str, Tensor], scalars: Mapping[str, Scalar], first: bool
+    ) -> None:
+        self.function, self.library, self.tensors, self.scalars, self.first = function, library, tensors, scalars, first
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.tracer = Tracer(f"`{self.name}`, traced as {_TITLES[library]}")
+        self._whole: dict[str, Elements] = {}
+
+    def argument(self, item: Any) -> Any:
+        if isinstance(item, str) and item in self.scalars:
+            fmt = fields.dtype(self.scalars[item].dtype)
+            return Traced(self.tracer, self.tracer.step(Action.SCALAR, (), fmt, name=item))
+        if not isinstance(item, View):
+            return item
+        if item.tensor not in self._whole:
+            self._whole[item.tensor] = self._contents(item.tensor)
+        numbers, fmt = self._whole[item.tensor]
+        return Traced(self.tracer, Elements(item.of(numbers).copy(), fmt))
+
+    def _contents(self, name: str) -> Elements:
+        buffer = buffers.buffer(name, self.tensors[name], Inputs())
+        if buffer.shape == (buffers.UNBOUNDED,):
+            raise CaseError(f"a specification needs the shape of `{name}`")
+        count = math.prod(buffer.shape)
+        if self.first and buffer.constants and count <= MAX_ELEMENTS:
+            return self.tracer.constant(
+                ieee.to_numbers(buffer.constants(np.arange(count)), buffer.format), buffer.format
+            )
+        return self.tracer.step(Action.TENSOR, (count,), buffer.format, name=name)
+
+    def call(
+        self, items: Sequence[Any], parameters: Mapping[str, Any], view_of: Callable[[Any], View | None]
+    ) -> list[Traced]:
+        """`view_of` says where in the case's tensors a real array lies, if it does."""
+
+        def known(array: Any) -> Traced | None:
+            return None if (view := view_of(array)) is None else self.argument(view)
+
+        args, named = list(map(self.argument, items)), {name: self.argument(own) for name, own in parameters.items()}
+        if named and not hasattr(self.function, "state_dict"):
+            raise CaseError("`parameters` is for a PyTorch module")
+        for name in (own for own in named if own not in self.function.state_dict()):
+            raise fields.unknown("parameter", name, self.function.state_dict())
+        with _users_code(self.name, self.tracer):
+            if self.library == "numpy":
+                results = plain.trace(self.function, args, self.tracer, known)
+            else:
+                from volta_py.frontends.specs import pytorch
+
+                results = pytorch.trace(self.function, args, named, self.tracer, known)
+            return [self._result(own) for own in (results if isinstance(results, list | tuple) else [results])]
+
+    def _result(self, value: Any) -> Traced:
+        if isinstance(value, Traced):
+            return value
+        if not isinstance(value, np.ndarray | np.generic | int | float):
+            raise CaseError(f"it must return its outputs as arrays, not {type(value).__name__}")
+        return Traced(self.tracer, self.tracer.constant(value, format_of(np.asarray(value).dtype)))
+
+    def finish(self, results: Sequence[Traced], targets: Sequence[View]) -> Recipe:
+        if len(results) != len(targets):
+            raise CaseError(f"`{self.name}` returns {len(results)} arrays, but `returns` names {len(targets)}")
+        written: dict[str, list[tuple[Any, Any]]] = {}
+        for result, view in zip(results, targets, strict=True):
+            if not fits(result.shape, view.shape):
+                raise CaseError(
+                    f"`{self.name}` returns shape {list(result.shape)} for `{view.tensor}`, of shape {list(view.shape)}"
+                )
+            fmt = fields.dtype(self.tensors[view.tensor].dtype)
+            if result.format.is_float and not fmt.is_float:
+                raise CaseError(f"`{self.name}` returns floats for `{view.tensor}`, which holds {fmt.name}")
+            written.setdefault(view.tensor, []).append((view.indices().ravel(), result.to(fmt).numbers.ravel()))
+        for name, parts in written.items():
+            indices, numbers = map(np.concatenate, zip(*parts, strict=True))
+            order = np.argsort(indices, kind="stable")
+            if (np.diff(indices[order]) == 0).any():
+                raise CaseError(f"the outputs overlap in `{name}`")
+            self.tracer.recipe.outputs[name] = indices[order], numbers[order]
+        return self.tracer.recipe
+
+
+def fits(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    """Whether one shape is the other with some neighbouring axes merged, so that no transposition goes unseen."""
+    first, second = ({math.prod(own[:n]) for n in range(len(own) + 1)} for own in (a, b))
+    return math.prod(a) == math.prod(b) and (first <= second or second <= first)

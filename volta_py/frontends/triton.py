@@ -1,0 +1,183 @@
+"""Compiles a Triton kernel as its JIT would for some arguments, and lays out the launch."""
+
+from __future__ import annotations
+
+import copy
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from volta_py.case import fields
+from volta_py.case.model import Launch, Ptx, Scalar, Tensor, Tuned
+from volta_py.case.views import Described
+from volta_py.frontends import extras
+from volta_py.frontends.cuda import architecture
+from volta_py.frontends.memories import place_of
+from volta_py.results import CaseError, PtxError
+
+_DTYPES = {"e4m3": "fp8e4nv", "e5m2": "fp8e5", "bf16": "bf16", "f": "fp", "s": "int", "u": "uint"}
+_SWIZZLES = (0, 32, 64, 128)
+_UNSPECIAL = 3  # Stands for a symbolic integer: Triton specialises on 1, and on multiples of 16.
+
+
+class _Pointer:
+    """What Triton, a grid function or a heuristic may ask of a tensor."""
+
+    def __init__(self, tensor: Tensor, place: Described) -> None:
+        fmt, language = fields.dtype(tensor.dtype), extras.require("triton.language", "triton", "A Triton kernel")
+        self.tensor, self._view, self._size = tensor, place.view, fmt.size
+        self.dtype = language.dtype(
+            "int1" if place.dtype == "bool" else _DTYPES.get(fmt.name) or _DTYPES[fmt.name[0]] + fmt.name[1:]
+        )
+        self.shape, self.ndim = place.view.shape, len(place.view.shape)
+
+    def data_ptr(self) -> int:
+        return 256 + self._view.offset * self._size
+
+    def stride(self, axis: int | None = None) -> Any:
+        return self._view.strides if axis is None else self._view.strides[axis]
+
+    def size(self, axis: int | None = None) -> Any:
+        return self.shape if axis is None else self.shape[axis]
+
+
+def _stand_in(value: Any) -> Any:
+    """A PyTorch tensor stands for itself, so that hooks can ask anything of it."""
+    if isinstance(value, Scalar):
+        fmt = fields.dtype(value.dtype)
+        return 0.5 if fmt.is_float else _UNSPECIAL + (1 << 40) * (fmt.bits == 64)
+    if type(value) is tuple:
+        return tuple(map(_stand_in, value))
+    if type(value).__module__ == "numpy" and not hasattr(value, "__len__"):
+        return value.item()
+    placed = place_of(value)
+    return value if placed is None else placed[1].holder if placed[1].library == "torch" else _Pointer(*placed)
+
+
+def launches(kernel: Any, grid: Any, args: tuple[Any, ...], meta: dict[str, Any]) -> Launch | Tuned:
+    runtime = extras.require("triton.runtime", "triton", "A Triton kernel")
+    inner = kernel
+    while isinstance(inner, runtime.Autotuner | runtime.Heuristics):
+        inner = inner.fn
+    if not isinstance(inner, runtime.JITFunction):
+        interpreted = ". Unset TRITON_INTERPRET" * (type(inner).__name__ == "InterpretedFunction")
+        raise CaseError(f"expected a `@triton.jit` function, not a {type(inner).__name__}{interpreted}")
+    if len(args) > len(inner.arg_names) or meta.keys() & inner.arg_names[: len(args)]:
+        raise CaseError(f"`{inner.__name__}` takes {', '.join(inner.arg_names)}, each once")
+    given = dict(zip(inner.arg_names, args, strict=False)) | meta
+    arch = architecture(None if "arch" in inner.arg_names else given.pop("arch", None))
+    found = {}
+    for title, values, zeroed in _configurations(
+        kernel, {name: _stand_in(own) for name, own in given.items()}, len(args)
+    ):
+        actual = {name: own for name, own in given.items() if place_of(own) or isinstance(own, Scalar | tuple)}
+        actual |= {name: replace(placed[0], fill=0) for name in zeroed if (placed := place_of(given.get(name)))}
+        found[title] = _compiled(inner, grid, values, values | actual, arch)
+    return Tuned(found) if len(found) > 1 else next(iter(found.values()))
+
+
+def _configurations(
+    kernel: Any, values: dict[str, Any], positional: int
+) -> Iterator[tuple[str, dict[str, Any], list[str]]]:
+    """Each with its title, its arguments, and the tensors that the autotuner sets to zero."""
+    if hasattr(kernel, "configs"):
+        leading = dict(list(values.items())[:positional])
+        prune, keywords = kernel.early_config_prune, {name: own for name, own in values.items() if name not in leading}
+        configs = prune(kernel.configs, leading, **keywords) if prune and len(kernel.configs) > 1 else kernel.configs
+        if not configs:
+            raise CaseError("`early_config_prune` leaves no configuration")
+        for config in configs:
+            if clash := sorted(values.keys() & config.all_kwargs()):
+                raise CaseError(f"`{clash[0]}` is set by the autotuner, so the call may not set it")
+            own = {name: copy.copy(value) if hasattr(value, "block_shape") else value for name, value in values.items()}
+            own |= config.all_kwargs()
+            if config.pre_hook:
+                config.pre_hook(own)
+            title = ", ".join(
+                f"{name}={value}" for name, value in config.all_kwargs().items() if name != "num_ctas" or value != 1
+            )
+            for rest, final, zeroed in _configurations(kernel.fn, own, positional):
+                yield ", ".join(filter(None, (title, rest))), final, [*kernel.reset_to_zero, *zeroed]
+    elif hasattr(kernel, "values"):
+        for name, heuristic in kernel.values.items():
+            values = values | {name: heuristic(values)}
+        yield from _configurations(kernel.fn, values, positional)
+    else:
+        yield "", values, []
+
+
+def _compiled(kernel: Any, grid: Any, values: dict[str, Any], actual: Mapping[str, Any], arch: str) -> Launch:
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime.jit import create_function_from_signature
+
+    target = GPUTarget("cuda", int(re.sub(r"\D", "", arch)), 32)
+    backend = triton.compiler.make_backend(target)
+    keywords = {"debug": bool(kernel.debug), **values}
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            bound, specialisation, rest = create_function_from_signature(kernel.signature, kernel.params, backend)(
+                **keywords
+            )
+            options, signature, constants, attributes = kernel._pack_args(
+                backend, keywords, bound, specialisation, rest
+            )
+            source = triton.compiler.ASTSource(kernel, signature, constants, attributes)
+            compiled = triton.compile(source, target=target, options=options.__dict__)
+        extents = tuple(grid(bound) if callable(grid) else [grid] if isinstance(grid, int) else grid)
+    except (TypeError, KeyError) as error:
+        raise CaseError(f"`{kernel.__name__}`: {error.args[0]}".replace("dynamic_func()", "the call is")) from None
+    except (triton.TritonError, RuntimeError) as error:
+        raise PtxError(f"Triton cannot compile `{kernel.__name__}`:\n{error}") from error
+    made, text = compiled.metadata, compiled.asm["ptx"]
+    if made.global_scratch_size or made.num_ctas > 1:
+        raise CaseError(
+            f"`{kernel.__name__}` makes tensor descriptors on the device, or uses clusters, which are not modelled"
+        )
+    layouts = iter(getattr(made, "tensordesc_meta", None) or ())
+    args = [
+        own
+        for name, kind in signature.items()
+        for own in _arguments(name, kind, actual.get(name, bound[name]), layouts)
+    ]
+    count = len(re.findall(r"\.param\s", text[text.index(".entry") :].partition(")")[0]))
+    args += [(f"scratch{n}", "null") for n in range(count - len(args))]
+    fixed = {name: bound[name] for name, kind in signature.items() if kind == "constexpr"}
+    numbers = {name: own for name, own in args if isinstance(own, int | float)}
+    settings = {**numbers, **fixed, "num_warps": made.num_warps, "num_stages": made.num_stages}
+    about = f"`{kernel.__name__}` by Triton {triton.__version__} for {arch}, grid {list(extents)}, "
+    about += ", ".join(f"{name}={getattr(own, '__name__', own)}" for name, own in settings.items())
+    plain = {name: own for name, own in fixed.items() if isinstance(own, int | float | str)}
+    ptx = Ptx(f"{kernel.__name__}.ptx", text, {made.name: [[name for name, _ in args]]}, about, constants=plain)
+    return Launch(ptx, [own for _, own in args], extents, None, made.name, made.shared)
+
+
+def _arguments(name: str, kind: Any, value: Any, layouts: Iterator[Any]) -> Iterator[tuple[str, Any]]:
+    """The PTX parameters that one argument becomes."""
+    if isinstance(kind, tuple):
+        for n, pair in enumerate(zip(kind, value, strict=True)):
+            yield from _arguments(f"{name}_{n}", *pair, layouts)
+    elif kind.startswith("tensordesc"):
+        layout, placed = next(layouts, None), place_of(value.base)
+        if (
+            layout is None
+            or placed is None
+            or not placed[1].view.is_dense
+            or list(value.shape) != list(value.base.shape)
+            or value.padding != "zero"
+        ):
+            raise CaseError(
+                f"`{name}`: a tensor descriptor must cover a whole dense tensor and pad with zeros, "
+                'and it needs arch="sm_90" or later'
+            )
+        yield (
+            name,
+            {"tensormap": value.base, "box": list(layout["block_size"]), "swizzle": _SWIZZLES[layout["swizzle"]]},
+        )
+        yield from ((f"{name}_shape{n}", own) for n, own in enumerate(value.shape))
+        yield from ((f"{name}_stride{n}", own) for n, own in enumerate(value.strides))
+    elif kind != "constexpr":
+        yield name, int(value) if isinstance(value, bool) else value
