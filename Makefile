@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test lint bench docs proofs
 
 demo: $(READY)
 	$(BIN)/volta check examples/softmax/case.toml
@@ -22,6 +22,9 @@ bench: $(READY)
 
 docs: $(READY)
 	$(BIN)/python -m volta_py.isa > docs/instructions.md
+
+proofs:
+	proofs/check
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
