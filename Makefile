@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench docs proofs
+.PHONY: demo test lint bench docs proofs extras
 
 demo: $(READY)
 	$(BIN)/volta check examples/softmax/case.toml
@@ -22,6 +22,10 @@ bench: $(READY)
 
 docs: $(READY)
 	$(BIN)/python -m volta_py.isa > docs/instructions.md
+
+# Tests that need one of these skip without it.
+extras: $(READY)
+	$(BIN)/pip install --quiet --disable-pip-version-check torch==2.13.0 -e '.[cuda,dask,torch,triton]'
 
 proofs:
 	proofs/check

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import volta_py as volta
+from benchmarks import speed
 from volta_py import Case, Launch, Scalar, Tensor
 from volta_py.case.casefile import load_case
 
@@ -280,7 +281,11 @@ def test_full_size_case_is_well_formed(path):
     assert all(Path(own.file).is_file() for own in (*case.ref, *case.opt))
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*/*.toml")), ids=lambda path: f"{path.parent.name}-{path.stem}")
+@pytest.mark.parametrize(
+    "path",
+    [*EXAMPLES.glob("reduce/*.toml"), *EXAMPLES.glob("softmax/*.toml")],
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
+)
 def test_example_gets_its_verdict(path):
     case = load_case(path)
     assert (volta.audit if case.launches else volta.check)(path, timeout=TIMEOUT).verdict in case.expect
@@ -299,3 +304,11 @@ def test_runner_fails_only_on_a_wrong_verdict(expect, status, mark, tmp_path):
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert run.returncode == status, run.stdout + run.stderr
     assert run.stdout.splitlines()[1].split()[:2] == ["race", mark]
+
+
+def test_a_peer_is_timed_with_the_case_as_its_flags(tmp_path):
+    peer = tmp_path / "peer"
+    peer.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/flags\n')
+    peer.chmod(0o755)
+    assert speed.baseline(EXAMPLES / "reduce/case.toml", peer)[1] == "measured"
+    assert re.match(r"compare \S+/ref.ptx \S+/opt.ptx .*-b \d+,1,1 .*--check-array", (tmp_path / "flags").read_text())

@@ -266,7 +266,7 @@ def test_a_timeout_says_which_limit_and_flag(run):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("", "check, audit or test"),
+        ("", "give a command"),
         ("prove copy.ptx", "prove"),
         ("check", "ref"),
         ("check copy.ptx", "two PTX files"),
@@ -312,13 +312,12 @@ def test_flags_may_come_between_the_files(run):
     assert run("check twice.ptx --block 4 double.ptx").status == 0
 
 
-@pytest.mark.parametrize("line", ["check case.toml", "test case.toml"])
-def test_an_internal_error_exits_4(run, monkeypatch, line):
+def test_an_internal_error_exits_4(run, monkeypatch):
     def broken(*args, **options):
         raise ZeroDivisionError("planted")
 
-    monkeypatch.setattr("volta_py.api.check", broken)
-    outcome = run(line)
+    monkeypatch.setattr("volta_py.driver.analyse", broken)
+    outcome = run("check case.toml")
     assert outcome.status == 4
     assert "planted" in outcome.out + outcome.err
 
@@ -405,9 +404,9 @@ def test_a_block_size_from_numpy():
         lambda: volta.assert_equivalent("copy.ptx", "absent.ptx", block=4),
         lambda: volta.check(volta.Case()),
         lambda: volta.audit(volta.Case(launches=volta.Launch("copy.ptx", block=1))),
-        lambda: volta.audit(volta.Case({"x": np.zeros(4)}, launches=[volta.Launch("copy.ptx", ["x", "x"], block=1)])),
+        lambda: volta.audit(volta.Case({"x": [0, 0]}, launches=[volta.Launch("copy.ptx", ["x", "x"], block=1)])),
     ],
-    ids=["keyword", "block", "args", "timeout", "file", "empty-case", "bare-launch", "array-for-tensor"],
+    ids=["keyword", "block", "args", "timeout", "file", "empty-case", "bare-launch", "list-for-tensor"],
 )
 def test_bad_input_raises_a_volta_error(call):
     with pytest.raises(volta.VoltaError):

@@ -54,3 +54,9 @@ def test_triton_against_pytorch(name, monkeypatch, capsys):
     monkeypatch.syspath_prepend(EXAMPLES / "triton")
     runpy.run_path(str(EXAMPLES / f"triton/{name}.py"))
     assert "equ" in capsys.readouterr().out
+
+
+def test_top_k_is_tested_where_it_cannot_be_proved():
+    expect(volta.check(EXAMPLES / "topk/ties.toml"), "not-equivalent")
+    result = expect(volta.check(EXAMPLES / "topk/correct.toml"), "unsupported")
+    assert any(own.startswith("tested, not proved") for own in result.notes)

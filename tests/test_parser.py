@@ -267,7 +267,7 @@ def test_an_entry_is_found_by_its_plain_or_mangled_name(kernels, several, name, 
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [(None, ["--kernel", "plain"]), ("tile", ["tileILi2E", "tileILi4E"]), ("absent", ["`absent`", "plain"])],
+    [(None, ["--kernel", "plain"]), ("tile", ["tile<2>", "tile<4>"]), ("absent", ["`absent`", "plain"])],
 )
 def test_an_unclear_entry_lists_the_choices(several, name, words):
     message = complaint(several, kernel=name)
