@@ -62,6 +62,7 @@ class CheckOptions(AuditOptions, total=False):
     opt_arch: str | int | None
     opt_fast_math: bool
     gpu: bool
+    floats: bool
 
 
 def check(ref: Side | Case, opt: Side | None = None, **options: Unpack[CheckOptions]) -> Result:

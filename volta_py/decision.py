@@ -23,11 +23,12 @@ from volta_py.limits import MAY_FORK, Deadline
 from volta_py.machine.ahead import Ahead
 from volta_py.machine.scheduler import Plan
 from volta_py.machine.side import outputs_of, run_side
-from volta_py.prover.compare import Comparison
+from volta_py.prover.compare import Comparison, Pair
 from volta_py.prover.duties import examine
 from volta_py.prover.identical import identical, terms_of
 from volta_py.prover.judge import Judge, Side
-from volta_py.results import CaseError, Counterexample, Replay, Verdict
+from volta_py.results import CaseError, Counterexample, Location, Replay, Verdict
+from volta_py.terms.precision import Precision, precision_of
 from volta_py.terms.refs import Array
 from volta_py.terms.store import OverBudget
 
@@ -37,6 +38,8 @@ _COLLECTED_ROWS = 1 << 22
 _REPLAY_SECONDS, _SEARCH_SECONDS = 20.0, 4.0
 MOMENT = 0.5  # In seconds. A shorter run is not worth a second process.
 _FORK, _GIVE_UP = "fork", "give up"
+Sides = dict[str, list[BoundLaunch]]
+Elements = list[tuple[str, int]]  # Each is a tensor and a flat index.
 
 
 class Abandoned(Exception):
@@ -61,6 +64,11 @@ class Decision:
         self.counterexample: Counterexample | None = None
         self.bit_identical = False
         self.witnessed: dict[str, list[BoundLaunch]] = {}  # Enough blocks to compute the counterexample's element.
+        self.pairs: list[Pair] = []  # The elements that were compared.
+        self.origins: dict[int, Location] = {}  # Of opt's nodes.
+        self.precisions: dict[str, Precision] = {}
+        self.steady = True  # Whether no run of the last side has bits that may depend on the schedule.
+        self._writers: Callable[[Elements], Sides] = lambda _: {}
         self._required = True
 
     def make(self, bound: dict[str, list[BoundLaunch]], required: bool = True) -> None:
@@ -123,6 +131,10 @@ class Decision:
                 survey.finish()
             sides.append(examine(judge, name, trace, self.outputs, self.compares and not self.faulty))
             sides[-1].terms = terms_of(trace) if self.compares and not any(own.recipe for own in launches) else None
+            if trace.complete and not self.faulty:
+                precision = precision_of(trace.store, set(sides[-1].origins.values()))
+                self.precisions.setdefault(name, precision).absorb(precision)
+                self.steady &= name == "ref" or not (precision.atomics or trace.writes_differ or len(sides) > 1)
             del trace
             if self._garbage > _COLLECTED_ROWS:
                 self._garbage = 0
@@ -177,9 +189,13 @@ class Decision:
         if not self.faulty:
             deadline.alarms[_GIVE_UP] = 2 * deadline.elapsed() + _SEARCH_SECONDS, give_up
 
-    def _compare(
-        self, ref: Side, opt: Side, sampled: bool, writers: Callable[[str, int], dict[str, list[BoundLaunch]]]
-    ) -> None:
+    def writers(self, elements: Elements) -> Sides:
+        """Enough of each side to compute some elements that were compared."""
+        wanted = {name: np.array([at for own, at in elements if own == name]) for name, _ in elements}
+        sides = self._writers(elements).items()
+        return {name: [*own[:-1], *(last.writing_only(wanted) for last in own[-1:])] for name, own in sides}
+
+    def _compare(self, ref: Side, opt: Side, sampled: bool, writers: Callable[[Elements], Sides]) -> None:
         def replay(example: Counterexample, element: int) -> Replay:
             from volta_py.replay.data import of_assignment
             from volta_py.replay.witnesses import on_emulator
@@ -188,7 +204,7 @@ class Decision:
                 of_assignment(example.inputs, example.defaults, self.judge.inputs),
                 self.options.deadline.share(_REPLAY_SECONDS, "replay"),
             )
-            self.witnessed = writers(example.tensor, element)
+            self.witnessed = writers([(example.tensor, element)])
             return on_emulator(self.witnessed, self.buffers, data, (example.tensor, element), deadline)
 
         self.options.deadline.stage = ""
@@ -198,6 +214,7 @@ class Decision:
                 "the listed blocks write no output element in common" if sampled else "neither side writes an output"
             )
             raise CaseError(f"{problem}, so there is nothing to compare. Check the roles, sizes and arguments")
+        self.pairs, self.origins, self._writers = comparison.pairs, opt.origins, writers
         comparison.run()
         self.elements, self.counterexample = len(comparison.pairs), comparison.counterexample
         if not self.judge.findings and ref.terms is not None and opt.terms is not None:
@@ -223,15 +240,14 @@ class Decision:
                 side.absorb(*self._run(side.name, [batch], wanted=picks.elements))
             side.keep_only(picks.elements)
 
-        def writers(tensor: str, element: int) -> dict[str, list[BoundLaunch]]:
-            byte = element * self.buffers[tensor].format.size
-            blocks = (layout.writer(tensor, byte) if layout else None for layout in layouts)
-            return {
-                name: []
-                if own is None
-                else [launches[name] if launches[name].recipe else listing(launches[name], [own])]
-                for name, own in zip(launches, blocks, strict=True)
-            }
+        def writers(elements: Elements) -> Sides:
+            found: Sides = {}
+            for (name, launch), layout in zip(launches.items(), layouts, strict=True):
+                assert layout is not None
+                blocks = {layout.writer(tensor, at * self.buffers[tensor].format.size) for tensor, at in elements}
+                listed = sorted(own for own in blocks if own is not None)
+                found[name] = [launch if launch.recipe else listing(launch, listed)] * bool(listed)
+            return found
 
         if not self.judge.findings:
             self._compare(sides["ref"], sides["opt"], False, writers)

@@ -16,8 +16,10 @@ from volta_py.decision import Abandoned, Decision, Options
 from volta_py.limits import EARLY_TESTS, FEWER, OutOfBudget, Undecided
 from volta_py.parts import combined
 from volta_py.prover.judge import Judge
+from volta_py.report.text import place
 from volta_py.request import Request
-from volta_py.results import Finding, Result, Scope, Verdict, VoltaError
+from volta_py.results import Finding, Outcome, Result, Scope, Verdict, VoltaError
+from volta_py.terms.precision import losses
 
 if TYPE_CHECKING:
     from volta_py.evidence import Evidence
@@ -41,6 +43,7 @@ class Analysis(NamedTuple):
     result: Result
     case: BoundCase | None = None
     evidence: Evidence | None = None
+    decision: Decision | None = None
 
 
 def analyse(request: Request) -> Analysis:
@@ -84,9 +87,10 @@ def _whole(request: Request) -> Analysis:
         return _stopped(limit.finding)
 
 
-def _analyse(case: BoundCase, request: Request) -> Analysis:
+def _analyse(case: BoundCase, request: Request, underflows: bool = False) -> Analysis:
     options, compares = Options(request.deadline, request.strict, request.exact_constants), request.compares
     judge = Judge(case.inputs, options.exact_constants, options.deadline)
+    judge.extended.underflows = underflows
     decision = Decision(case.buffers, judge, compares, options)
 
     @functools.cache
@@ -103,6 +107,9 @@ def _analyse(case: BoundCase, request: Request) -> Analysis:
     deadline.alarms[EARLY_TESTS] = min(_PATIENCE, deadline.seconds / 2), test_early
     try:
         decision.make(case.sides)
+        deadline.alarms.clear()
+        if compares and not judge.findings:
+            _weigh_floats(case, decision, request)
     except Abandoned:
         abandoned = True
     except Undecided as limit:
@@ -114,6 +121,8 @@ def _analyse(case: BoundCase, request: Request) -> Analysis:
     finally:
         judge.worker.close()
         deadline.alarms.clear()
+    if not underflows and _turns_on_underflow(decision):
+        return _analyse(case, request, underflows=True)
     if judge.findings or evidence.cache_info().currsize:
         evidence().gather()
     assert judge.findings or not abandoned, "a proof that is abandoned must say why"
@@ -136,7 +145,26 @@ def _analyse(case: BoundCase, request: Request) -> Analysis:
         round(time.monotonic() - options.deadline.start, 3),
         decision.bit_identical and not findings,
     )
-    return Analysis(result, case, evidence() if findings else None)
+    return Analysis(result, case, evidence() if findings else None, decision)
+
+
+def _turns_on_underflow(decision: Decision) -> bool:
+    """Whether the comparison failed, perhaps only on terms that are zero in floating point."""
+    judge, example = decision.judge, decision.counterexample
+    shown = (
+        example and example.emulator and example.emulator.outcome is Outcome.CONFIRMED and example.ref != example.opt
+    )
+    failed = judge.findings and all(own.side == "both" for own in judge.findings)
+    return bool(failed and not shown and not judge.exhausted and judge.extended.any_underflows())
+
+
+def _weigh_floats(case: BoundCase, decision: Decision, request: Request) -> None:
+    if request.floats and not decision.bit_identical:
+        from volta_py.floats.accuracy import Accuracy
+
+        Accuracy(case, decision, request.deadline).run()
+    for text, location in () if decision.faulty else losses(decision.precisions["ref"], decision.precisions["opt"]):
+        decision.judge.notes[text + f", at {place(location)}" if location else text] = None
 
 
 def _summary(scope: Scope, compares: bool) -> str:

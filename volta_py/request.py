@@ -52,6 +52,7 @@ class Request:
     exact_constants: bool = False
     witness: Path | None = None
     gpu: bool = False
+    floats: bool = False
     origin: str = ""  # The file that a case came from.
     inferred: tuple[str, ...] = ()  # In making the subject.
     split: tuple[str, dict[str, Request]] | None = None  # Its parts, if they have been made already.
@@ -88,11 +89,12 @@ class Request:
             deadline = Deadline(fields.number(settings.pop("timeout", DEFAULT_TIMEOUT)))
             if not deadline.seconds > 0:
                 raise CaseError("expected a positive number of seconds")
-        strict, exact, gpu = (bool(settings.pop(name, False)) for name in ("strict", "exact_constants", "gpu"))
+        switches = ("strict", "exact_constants", "gpu", "floats")
+        strict, exact, gpu, floats = (bool(settings.pop(name, False)) for name in switches)
         if (witness := settings.pop("witness", None)) is not None:
             require_folder(witness)
         flags = {key: value for key, value in settings.items() if value is not False and value not in (None, {})}
-        return Request(subject, compares, flags, deadline, strict, exact, witness, gpu)
+        return Request(subject, compares, flags, deadline, strict, exact, witness, gpu, floats and compares)
 
     def parts(self) -> tuple[str, dict[str, Request]]:
         """What they are, and each by its name: the points of a sweep, configurations, or the kernels of a source."""

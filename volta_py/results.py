@@ -31,6 +31,7 @@ class Verdict(StrEnum):
     DEADLOCK = "deadlock"
     UNINITIALIZED = "uninitialized"
     NOT_EQUIVALENT = "not-equivalent"
+    LESS_ACCURATE = "less-accurate"
     UNSUPPORTED = "unsupported"
     UNKNOWN = "unknown"
     EQUIVALENT = "equivalent"

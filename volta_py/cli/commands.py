@@ -35,7 +35,7 @@ def _analyse(options: dict[str, Any], as_json: bool) -> Printed:
         request = Request.of_audit(options.pop("file"), options)
     else:
         request = Request.of_check(options.pop("ref"), options.pop("opt"), options)
-    result, case, evidence = analyse(request)
+    result, case, evidence, _ = analyse(request)
     printed = result.to_json() if as_json else text.render(result)
     for name, target in targets.items():
         from volta_py.report import html, sarif

@@ -92,7 +92,7 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     if extra:
         top.error(f"unrecognized arguments: {' '.join(extra)}")
     if not space.command and not space.version:
-        top.error("give a command: check, audit, test, run, replay or show")
+        top.error("give a command: check, audit, test, run, replay, show or contract")
     printed = [flag for flag in ("json", "sarif", "html") if getattr(space, flag, None) in (True, "-")]
     if len(printed) > 1:
         top.error(f"--{printed[0]} and --{printed[1]} cannot both print: give --{printed[1]} a file")
@@ -125,6 +125,8 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("opt", nargs="?", help="the optimised kernel's PTX or CUDA source")
     _add_reports(check)
     check.add_argument("--gpu", action="store_true", help="replay a counterexample on a GPU, through CuPy")
+    floats = "after the proof, look for an input on which opt is less accurate than ref"
+    check.add_argument("--floats", action="store_true", help=floats)
     for side in ("", "ref", "opt"):
         _add_launch(check, side)
     audit = command("audit", "look for races, deadlocks, bad accesses and unwritten values")
@@ -147,7 +149,16 @@ def _parser() -> argparse.ArgumentParser:
     _add_launch(show)
     test = command("test", "run case files, and compare each verdict with its `expect`")
     test.add_argument("paths", nargs="+", metavar="PATH", help="a case file, or a folder to search for them")
+    test.add_argument("--floats", action="store_true", help=floats)
     test.add_argument("-j", "--jobs", type=_count, default=1, metavar="N", help="run so many cases at a time")
     test.add_argument("--junit", type=_target, metavar="FILE.xml", help="write JUnit XML")
     test.add_argument("--scheduler", metavar="ADDRESS", help="send the cases, with their files, to a Dask cluster")
+    contract = command("contract", "hold a kernel to a contract, clause by clause", proves=False)
+    contract.add_argument("file", help="a contract file")
+    contract.add_argument(
+        "--calibrate", action="store_true", help="pass only if it accepts just the good kernel of three"
+    )
+    contract.add_argument("--trace", type=_target, metavar="FILE", help="append one JSON line for each clause")
+    contract.add_argument("--witness", type=_target, metavar="FILE.npz", help="save the inputs of the first violation")
+    contract.add_argument("--gpu", action="store_true", help="measure on a GPU, through CuPy")
     return top

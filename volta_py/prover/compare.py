@@ -24,7 +24,7 @@ _FURTHER_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class _Pair:
+class Pair:
     output: Output
     index: int
     ref: Element
@@ -64,7 +64,7 @@ class Comparison:
         pairs = sorted((p for p in self.pairs if p.ref != p.opt), key=lambda p: FALSE not in (p.ref[0], p.opt[0]))
         claims = [self._claims(pair) for pair in pairs]
         roots = [[node for own in claims for c in own for node in (c.a if side else c.b, c.guard)] for side in (1, 0)]
-        prover, failures = judge.prover(roots), list[_Pair]()
+        prover, failures = judge.prover(roots), list[Pair]()
         for done, (pair, own) in enumerate(zip(pairs, claims, strict=True)):
             judge.deadline.stage = f"{done:,} of {len(pairs):,} outputs done"
             judge.deadline.check("comparing the outputs")
@@ -84,11 +84,11 @@ class Comparison:
         elif vacuous := judge.take_liberties(prover, [claim for own in claims for claim in own], list(self.sides)):
             judge.findings.append(vacuous)
 
-    def _pair_up(self, output: Output, only_common: bool) -> Iterator[_Pair]:
+    def _pair_up(self, output: Output, only_common: bool) -> Iterator[Pair]:
         ref, opt = (side.outputs.get(output.name, {}) for side in self.sides)
         common = only_common and not (output.read_only and not (ref and opt))
         for index in sorted(ref.keys() & opt.keys() if common else ref.keys() | opt.keys()):
-            yield _Pair(output, index, *(own.get(index) or self._untouched(output, index) for own in (ref, opt)))
+            yield Pair(output, index, *(own.get(index) or self._untouched(output, index) for own in (ref, opt)))
 
     def _untouched(self, output: Output, index: int) -> Element:
         if output.initial is None or output.read_only:
@@ -99,7 +99,7 @@ class Comparison:
         value = self.judge.extended.constant(initial, fmt) if fmt.is_float else self.graph.const(fmt.decode(initial))
         return TRUE, wild(value)
 
-    def _claims(self, pair: _Pair) -> list[Claim]:
+    def _claims(self, pair: Pair) -> list[Claim]:
         (a_written, a), (b_written, b) = pair.ref, pair.opt
         written = [Claim(a_written, b_written)] * (a_written != b_written)
         return written + self.judge.same(a, b, self.graph.all(a_written, b_written))
@@ -125,7 +125,7 @@ class Comparison:
             else str(exact.ball(finite).str(8, radius=False))
         )
 
-    def _best(self, pair: _Pair, claim: Claim, shown: list[Wild], first: Witness) -> Witness:
+    def _best(self, pair: Pair, claim: Claim, shown: list[Wild], first: Witness) -> Witness:
         """Sets the counterexample, from a witness that floating point shows too if one is soon found."""
         judge, best = self.judge, first
         self.counterexample = self._replayed(pair, first)
@@ -139,13 +139,13 @@ class Comparison:
                         break
         return best
 
-    def _replayed(self, pair: _Pair, witness: Witness) -> Counterexample:
+    def _replayed(self, pair: Pair, witness: Witness) -> Counterexample:
         a, b = (self._value(element, pair.output, witness) for element in (pair.ref, pair.opt))
         index = unravel(pair.index, pair.output.shape)
         example = Counterexample(pair.output.name, index, a, b, *self.judge.assignment(witness))
         return replace(example, emulator=self._replay(example, pair.index))
 
-    def _refute(self, pair: _Pair, witness: Witness) -> None:
+    def _refute(self, pair: Pair, witness: Witness) -> None:
         judge, graph = self.judge, self.graph
         a, b = (self._value(element, pair.output, witness) for element in (pair.ref, pair.opt))
         lines = [f"With {judge.describe_input(witness)}."]
@@ -173,7 +173,7 @@ class Comparison:
             Finding(Verdict.NOT_EQUIVALENT, message, self._locations(nodes), "\n".join(lines), "both")
         )
 
-    def _undecided(self, failures: list[_Pair]) -> Finding:
+    def _undecided(self, failures: list[Pair]) -> Finding:
         first = failures[0]
         nodes = first.ref[1].finite, first.opt[1].finite
         kinds = {self.graph.kinds[node] for node in self.graph.cone(nodes)}

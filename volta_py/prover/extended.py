@@ -17,6 +17,8 @@ from volta_py.terms.walk import postorder
 NON_ZERO = "denominators, and the arguments of logarithms, are non-zero wherever they are used"
 IN_RANGE = "finite values: no value that meets the largest float in a maximum or minimum lies beyond it"
 FINITE_BITS = "finite values: bits that are read as a float encode neither an infinity nor a NaN"
+UNDERFLOW = -750  # Below this, exp is zero in every format.
+UNDERFLOWS = f"an exp whose argument the preconditions keep below {UNDERFLOW} is zero, as it is in floating point"
 
 
 class Wild(NamedTuple):
@@ -43,6 +45,7 @@ class Extended:
         self.selects = Selects(graph)
         self.words = Words(graph, self.selects)
         self.assumptions: dict[str, None] = {}
+        self.underflows = False  # Whether to read an `exp` that must underflow as zero.
         self._encoded: dict[tuple[Node, Format], Value] = {}  # What each word from `to_bits` encodes.
 
     def constant(self, bits: int, fmt: Format) -> Value:
@@ -99,6 +102,9 @@ class Extended:
 
     def call(self, name: str, a: Value) -> Value:
         """The argument of a logarithm is taken to be non-zero, like a denominator, unless it plainly is zero."""
+        if name == "exp" and self.underflows and self.graph.range(wild(a).finite)[1] < UNDERFLOW:
+            self.assumptions[UNDERFLOWS] = None
+            return self._make(ZERO, wild(a).nan, wild(a).up, FALSE, [wild(a)])
         if isinstance(a, int) and name not in ("log", "sqrt"):
             return self.graph.call(name, a)
         graph, select, x = self.graph, self.selects.select, wild(a)
@@ -114,6 +120,11 @@ class Extended:
         else:
             nan = self.special(x)
         return self._make(finite, nan, up, down, [x])
+
+    def any_underflows(self) -> bool:
+        graph = self.graph
+        arguments = (graph.args[node][0] for node, data in enumerate(graph.data) if type(data) is str and data == "exp")
+        return any(graph.range(own)[1] < UNDERFLOW for own in arguments)
 
     def integral(self, mode: str, a: Value) -> Value:
         graph, words, x = self.graph, self.words, wild(a)

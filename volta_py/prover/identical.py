@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 
 from volta_py.terms import refs as r
 from volta_py.terms.store import Op, Site, Store
-from volta_py.terms.trace import Agree, Contents, Trace
+from volta_py.terms.trace import Contents, Trace
 from volta_py.terms.walk import postorder
 
 MAX_KEPT_ROWS = 1 << 21
@@ -27,8 +27,7 @@ def terms_of(trace: Trace) -> list[Terms] | None:
     store = trace.store
     if trace.angle_limit or store.count + store.listed > MAX_KEPT_ROWS:
         return None
-    racing = (own for own in trace.obligations if isinstance(own, Agree) and (own.first != own.second).any())
-    return None if any(racing) else [(store, trace.outputs)]
+    return None if trace.writes_differ else [(store, trace.outputs)]
 
 
 def identical(ref: list[Terms], opt: list[Terms], elements: list[tuple[str, int]]) -> bool:

@@ -19,6 +19,7 @@ _RULES = {
     Verdict.DEADLOCK: "Threads wait for ever.",
     Verdict.UNINITIALIZED: "A value that was never written is used.",
     Verdict.NOT_EQUIVALENT: "Some input makes the two kernels' outputs differ.",
+    Verdict.LESS_ACCURATE: "The kernels are equal over the reals, but on some input only the reference stays accurate.",
     Verdict.UNSUPPORTED: "The kernel uses something that is not modelled, so nothing is proved.",
     Verdict.UNKNOWN: "The check was not decided, so nothing is proved.",
 }

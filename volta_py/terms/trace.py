@@ -92,6 +92,11 @@ class Trace:
     def findings(self) -> list[Finding]:
         return list(self._findings.values())
 
+    @property
+    def writes_differ(self) -> bool:
+        """Whether unordered writes store different terms, which may round differently even if they are equal."""
+        return any(isinstance(own, Agree) and (own.first != own.second).any() for own in self.obligations)
+
     def report(self, finding: Finding) -> None:
         """Record a finding, grouped with any earlier one of its kind at the same instructions."""
         key = grouping(finding)

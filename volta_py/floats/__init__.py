@@ -1,0 +1,1 @@
+"""What real arithmetic hides: whether one side loses accuracy that the other keeps."""
