@@ -1,0 +1,66 @@
+"""Mutates kernels that are proved, and checks the verdict on each mutant against the emulator."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import itertools
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from benchmarks.mutants.behaviour import Original
+from benchmarks.mutants.subjects import Mutant, draw, proved
+from benchmarks.mutants.table import decided, summary
+from benchmarks.mutants.trial import Standing, Trial, trial
+from benchmarks.process import gauge
+from volta_py import VoltaError
+from volta_py.cli.suite import find_cases
+
+ROOT = Path(__file__).resolve().parents[2]
+FOLDERS = ("tests/cases", "examples")
+LEAST_DECIDED = 0.95
+_EXPECTED = (Standing.PASSED, Standing.REFUTED, Standing.DEFECT)
+
+
+def run(mutants: Sequence[Mutant], seconds: float, verbose: bool) -> Iterator[Trial]:
+    """Subject by subject, so that the runs of each original are made once. What needs a look is printed at once."""
+    ordered = sorted(mutants, key=lambda own: own.subject.path)
+    with tempfile.TemporaryDirectory() as folder:
+        for subject, own in itertools.groupby(ordered, lambda own: own.subject):
+            original = Original(subject)
+            for mutant in own:
+                outcome = trial(mutant, original, Path(folder), seconds)
+                if verbose or outcome.standing not in _EXPECTED:
+                    print(f"{outcome.standing}: {mutant}\n    {outcome.verdict}: {outcome.detail}", flush=True)
+                yield outcome
+            gc.collect()
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exits 1 if a mutant is missed, the checker crashes, or too few are decided."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.mutants", description=__doc__)
+    parser.add_argument("paths", nargs="*", metavar="FOLDER_OR_CASE", help=f"to add to {' and '.join(FOLDERS)}")
+    parser.add_argument("--only", action="store_true", help="leave those two out")
+    parser.add_argument("--count", type=int, default=2000, help="how many mutants (default: %(default)s)")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--timeout", type=float, default=3, metavar="SECONDS", help="for each (default: %(default)s)")
+    parser.add_argument("--verbose", action="store_true", help="print every mutant")
+    options, start = parser.parse_args(arguments), time.monotonic()
+    try:
+        subjects = list(proved(find_cases([str(ROOT / own) for own in FOLDERS if not options.only] + options.paths)))
+    except VoltaError as error:
+        parser.error(str(error))
+    if not subjects or options.count < 1 or not options.timeout > 0:
+        parser.error("a campaign needs a case that is proved, and a positive --count and --timeout")
+    trials = list(run(draw(subjects, options.count, options.seed), options.timeout, options.verbose))
+    print("", *summary(trials), sep="\n")
+    print(f"From {len(subjects)} cases, in {time.monotonic() - start:.0f} s; gauge {gauge():.0f} ms.")
+    wrong = any(own.standing in (Standing.MISSED, Standing.CRASHED) for own in trials)
+    return int(wrong or decided(trials) < LEAST_DECIDED)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

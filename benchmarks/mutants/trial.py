@@ -1,0 +1,72 @@
+"""Has one mutant decided, and holds the verdict against the emulator."""
+
+from __future__ import annotations
+
+import traceback
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.mutants.behaviour import Behaviour, Original, Unfinished
+from benchmarks.mutants.edits import SYNCHRONISATION
+from benchmarks.mutants.subjects import Mutant
+from volta_py.driver import Analysis, analyse
+from volta_py.request import Request
+from volta_py.results import Outcome, Verdict, VoltaError
+
+_SLOWDOWN = 3  # A mutant is given this many times as long as its subject's proof took, beyond the limit.
+
+
+class Standing(StrEnum):
+    PASSED = "passed"  # `equivalent` or `safe`, and the emulator saw no difference.
+    REFUTED = "refuted"  # `not-equivalent`, with a witness that replays.
+    DEFECT = "defect"  # Another fault, and the emulator meets one too.
+    UNDECIDED = "undecided"
+    MISSED = "missed"  # `equivalent` or `safe`, but it behaves differently.
+    UNCONFIRMED = "unconfirmed"  # Decided, but the emulator could not show the same.
+    CRASHED = "crashed"
+
+
+class Trial(NamedTuple):
+    kind: str
+    standing: Standing
+    verdict: str
+    detail: str
+    shown_by_schedules: bool = False
+
+
+def trial(mutant: Mutant, original: Original, folder: Path, seconds: float) -> Trial:
+    case, subject, kind = mutant.written(folder), mutant.subject, mutant.edit.kind
+    settings = {"timeout": seconds + _SLOWDOWN * subject.seconds}
+    try:
+        analysis = analyse(
+            Request.of_check(case, None, settings) if subject.compares else Request.of_audit(case, settings)
+        )
+        result = analysis.result
+        if result.verdict.exit_status == 3:
+            return Trial(kind, Standing.UNDECIDED, result.verdict, result.summary)
+        behaviour = Behaviour(mutant, case, original)
+        try:
+            unsteady = behaviour.on_schedules() if kind in SYNCHRONISATION else ""
+            standing, detail = _standing(analysis, behaviour, unsteady)
+        except Unfinished as reason:
+            return Trial(kind, Standing.UNCONFIRMED, result.verdict, str(reason))
+        return Trial(kind, standing, result.verdict, detail or result.summary, bool(unsteady))
+    except VoltaError as error:
+        return Trial(kind, Standing.UNDECIDED, "bad input", str(error))
+    except Exception:  # A fault in the checker is a result of the campaign, and must not end it.
+        return Trial(kind, Standing.CRASHED, "internal error", traceback.format_exc(-3))
+
+
+def _standing(analysis: Analysis, behaviour: Behaviour, unsteady: str) -> tuple[Standing, str]:
+    result = analysis.result
+    if result.ok:
+        seen = unsteady or behaviour.on_inputs()
+        return Standing.MISSED if seen else Standing.PASSED, seen
+    if result.verdict is Verdict.NOT_EQUIVALENT:
+        replay = result.counterexample and result.counterexample.emulator
+        confirmed = replay and replay.outcome is Outcome.CONFIRMED
+        return Standing.REFUTED if confirmed else Standing.UNCONFIRMED, f"{result.summary}; {replay}"
+    blocks = [own.block for own in result.findings[0].locations if own.block]
+    seen = unsteady or behaviour.defect(analysis.evidence and analysis.evidence.data, blocks)
+    return Standing.DEFECT if seen else Standing.UNCONFIRMED, seen
