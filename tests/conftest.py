@@ -4,6 +4,16 @@ import pytest
 from kernels import Kernels
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="larger samples for the property tests, and the slowest cases")
+
+
+@pytest.fixture
+def size(request):
+    """`size(quick, long)` is whichever the run asks for."""
+    return lambda quick, long: long if request.config.getoption("--long") else quick
+
+
 @pytest.fixture
 def kernels(tmp_path):
     return Kernels(tmp_path)

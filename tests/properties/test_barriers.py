@@ -1,0 +1,50 @@
+"""The machine runs one schedule. Its races and deadlocks must be those that trying every schedule finds."""
+
+import random
+from collections import Counter
+
+import pytest
+from barrier_programs import BYTES, ptx, random_program, threads
+from interleavings import EXIT, Access, Barrier, Explorer, Thread, WarpBarrier
+from kernels import Kernels
+
+import volta_py as volta
+
+WRITE, READ = Access("shared", 0, 4, True), Access("shared", 2, 1, False)
+SYNC, ARRIVE, PAIR = Barrier(1, 2, True), Barrier(1, 2, False), WarpBarrier(frozenset([0, 1]))
+
+
+@pytest.mark.parametrize(
+    ("warps", "steps", "defects", "steady"),
+    [
+        ([0, 0], [[WRITE], [READ]], {"race"}, True),
+        ([0, 0], [[WRITE, PAIR], [PAIR, READ]], set(), True),
+        ([0, 0], [[WRITE], [PAIR, READ]], {"race"}, True),
+        ([0, 1], [[WRITE, ARRIVE], [SYNC, READ]], set(), True),
+        ([0, 1], [[ARRIVE, READ], [WRITE, SYNC]], {"race"}, True),
+        ([0, 0], [[PAIR, SYNC], [SYNC, PAIR]], {"deadlock"}, True),
+        ([0, 1, 2], [[SYNC], [ARRIVE], [ARRIVE]], {"deadlock"}, False),
+    ],
+)
+def test_the_interpreter_on_known_programs(warps, steps, defects, steady):
+    program = [Thread(0, warp, (*own, EXIT)) for warp, own in zip(warps, steps, strict=True)]
+    assert Explorer(program).explore() == (defects, steady)
+
+
+def test_verdicts_are_those_of_exhaustive_interleaving(size, tmp_path):
+    kernels, tally, count = Kernels(tmp_path), Counter(), size(250, 12_000)
+    for seed in range(count):
+        program = random_program(random.Random(seed))
+        defects, steady = Explorer(threads(program)).explore()
+        launch = volta.Launch(kernels.write(ptx(program), "x", file="k.ptx"), ["x"], program.blocks, program.size)
+        result = volta.audit(volta.Case({"x": volta.Tensor("u8", [BYTES], "scratch")}, launches=[launch]))
+        found = {finding.kind for finding in result.findings}
+        about = f"seed {seed}: {found or 'safe'}, but the schedules show {defects or 'nothing'}\n{program}"
+        assert found - {"unknown"} <= defects, about
+        assert found or not defects, about
+        if steady and "undefined" not in defects:
+            assert found - {"unknown"} == defects, about
+        tally[result.verdict if steady else "unsteady"] += 1
+    print(dict(tally))
+    assert all(tally[verdict] > count / 25 for verdict in ("safe", "race", "deadlock")), tally
+    assert tally["unsteady"] and tally["unknown"] < count / 50, tally
