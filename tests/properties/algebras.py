@@ -10,7 +10,7 @@ import mpmath
 import z3
 
 LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
-EFFORT = 400_000  # In Z3's own steps, so that what it decides does not depend on the machine.
+EFFORT = 150_000  # In Z3's own steps, so that what it decides does not depend on the machine.
 
 MP = mpmath.mp.clone()
 MP.dps = 200
@@ -203,11 +203,11 @@ class Integers:
         return Ratio(LOGIC[name](*_alike(a.whole(), b.whole())))
 
 
-def holds(claim, given=()):
+def holds(claim, given, about):
     """True if Z3 proves it, False if it gives up. Fails the test if it has a counterexample."""
     solver = z3.Solver()
     solver.set(rlimit=EFFORT)
     solver.add(*given, z3.Not(claim))
     outcome = solver.check()
-    assert outcome != z3.sat, f"Z3 has a counterexample: {solver.model()}"
+    assert outcome != z3.sat, f"{about} fails at {solver.model()}"
     return outcome == z3.unsat

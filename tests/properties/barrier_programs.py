@@ -105,7 +105,9 @@ def threads(program):
         return step._replace(warps=step.warps % program.warps) if type(step) is Barrier else step
 
     return [
-        Thread(block, role.warp, (*[step_of(step, block) for step, who in program.code if n in who] * program.turns, EXIT))
+        Thread(
+            block, role.warp, (*[step_of(step, block) for step, who in program.code if n in who] * program.turns, EXIT)
+        )
         for block in range(program.blocks)
         for n, role in enumerate(program.roles)
     ]

@@ -132,7 +132,9 @@ class Explorer:
                 freed = {n for n, step in steps.items() if step.waits}
                 state = self.advance(state, freed, frozenset().union(*(own.known for own in arrivals)))
                 state = state._replace(
-                    waiting=state.waiting - freed, arrivals=state.arrivals - arrivals, meetings=state.meetings | {places}
+                    waiting=state.waiting - freed,
+                    arrivals=state.arrivals - arrivals,
+                    meetings=state.meetings | {places},
                 )
         return state
 

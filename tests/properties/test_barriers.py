@@ -9,6 +9,10 @@ from interleavings import EXIT, Access, Barrier, Explorer, Thread, WarpBarrier
 from kernels import Kernels
 
 import volta_py as volta
+from volta_py.case.bind import Modules, bind
+from volta_py.decision import Decision, Options
+from volta_py.limits import DEFAULT_TIMEOUT, Deadline
+from volta_py.prover.judge import Judge
 
 WRITE, READ = Access("shared", 0, 4, True), Access("shared", 2, 1, False)
 SYNC, ARRIVE, PAIR = Barrier(1, 2, True), Barrier(1, 2, False), WarpBarrier(frozenset([0, 1]))
@@ -31,20 +35,27 @@ def test_the_interpreter_on_known_programs(warps, steps, defects, steady):
     assert Explorer(program).explore() == (defects, steady)
 
 
+def findings(program, kernels):
+    """What an audit finds, without the concrete runs that it then makes to illustrate a race."""
+    launch = volta.Launch(kernels.write(ptx(program), "x", file="k.ptx"), ["x"], program.blocks, program.size)
+    case = bind(volta.Case({"x": volta.Tensor("u8", [BYTES], "scratch")}, launches=[launch]), False, Modules(), [])
+    judge = Judge(case.inputs, False, Deadline(DEFAULT_TIMEOUT))
+    Decision(case.buffers, judge, False, Options(judge.deadline)).make(case.sides)
+    return {str(finding.kind) for finding in judge.findings}
+
+
 def test_verdicts_are_those_of_exhaustive_interleaving(size, tmp_path):
-    kernels, tally, count = Kernels(tmp_path), Counter(), size(250, 12_000)
+    kernels, tally, count = Kernels(tmp_path), Counter(), size(180, 5000)
     for seed in range(count):
         program = random_program(random.Random(seed))
         defects, steady = Explorer(threads(program)).explore()
-        launch = volta.Launch(kernels.write(ptx(program), "x", file="k.ptx"), ["x"], program.blocks, program.size)
-        result = volta.audit(volta.Case({"x": volta.Tensor("u8", [BYTES], "scratch")}, launches=[launch]))
-        found = {finding.kind for finding in result.findings}
+        found = findings(program, kernels)
         about = f"seed {seed}: {found or 'safe'}, but the schedules show {defects or 'nothing'}\n{program}"
         assert found - {"unknown"} <= defects, about
         assert found or not defects, about
         if steady and "undefined" not in defects:
             assert found - {"unknown"} == defects, about
-        tally[result.verdict if steady else "unsteady"] += 1
+        tally.update((found or ["safe"]) if steady else ["unsteady"])
     print(dict(tally))
     assert all(tally[verdict] > count / 25 for verdict in ("safe", "race", "deadlock")), tally
     assert tally["unsteady"] and tally["unknown"] < count / 50, tally

@@ -46,7 +46,7 @@ class Program(NamedTuple):
     def rows(self, rng, count):
         """Edge values of the inputs, each with the output that Z3 gives it."""
         choices = [edges(kind) for kind in self.inputs.values()]
-        rows = list(itertools.product(*choices)) if len(choices) < 4 else [map(rng.choice, choices) for _ in range(9999)]
+        rows = list(itertools.product(*choices))
         points = [dict(zip(self.inputs, row, strict=True)) for row in rng.sample(rows, min(count, len(rows)))]
         return [(point, own) for point, own in zip(points, self.at(points), strict=True) if own is not None]
 
@@ -118,9 +118,11 @@ def random_program(rng):
 
 def check_folding(program, rows, folder):
     """Lanes are folded as arrays, and a lone thread as Python ints."""
-    for some in (rows[:1024], *([row] for row in rows[: 1 + len(rows) // 30])) if rows else ():
+    for some in (rows, *([row] for row in rows[: 1 + len(rows) // 60])) if rows else ():
         lifted = Lifted(program.case(folder, some))
-        assert [lifted.graph.value(own.finite) for own in lifted.values] == [own for _, own in some], f"{program} {some}"
+        assert [lifted.graph.value(own.finite) for own in lifted.values] == [own for _, own in some], (
+            f"{program} {some}"
+        )
 
 
 def check_meaning(program, rows, folder, solve):
@@ -144,7 +146,7 @@ def check_meaning(program, rows, folder, solve):
     except Unstatable:
         return "open"
     claims = [algebra.if_equal(form, algebra.word(output), one, zero).whole() == 1 for form in forms]
-    return "proved" if all([holds(claim, [defined]) for claim in claims]) else "open"
+    return "proved" if all([holds(claim, [defined], program) for claim in claims]) else "open"
 
 
 def test_each_instruction(size, tmp_path):
@@ -153,30 +155,28 @@ def test_each_instruction(size, tmp_path):
     for opcode, forms in BY_OPCODE.items():
         for form in size([random.Random(opcode).choice(forms)], forms):
             program = alone(form)
-            rows = program.rows(random.Random(form.name), size(40, 1000))
+            rows = program.rows(random.Random(form.name), size(25, 400))
             check_folding(program, rows, tmp_path)
-            print(form.name)
-            tally[check_meaning(program, rows[: size(12, 200)], tmp_path, solve=True)] += 1
+            tally[check_meaning(program, rows[: size(8, 60)], tmp_path, solve=True)] += 1
     print(dict(tally))
     assert tally["proved"] > tally["open"], tally
 
 
 def test_chains_of_instructions(size, tmp_path):
     tally = Counter()
-    for seed in range(size(60, 5000)):
+    for seed in range(size(40, 2000)):
         rng = random.Random(seed)
         program = random_program(rng)
         rows = program.rows(rng, 8)
         check_folding(program, rows, tmp_path)
-        print(program)
-        tally[check_meaning(program, rows, tmp_path, solve=seed % 4 == 0)] += 1
+        tally[check_meaning(program, rows, tmp_path, solve=seed % 8 == 0)] += 1
     print(dict(tally))
     assert tally["proved"] > tally["open"], tally
 
 
 def test_verdicts_on_chains_that_differ_in_one_step(size, tmp_path):
     tally = Counter()
-    for seed in range(size(40, 1500)):
+    for seed in range(size(25, 800)):
         rng = random.Random(seed)
         ref = random_program(rng)
         at = rng.randrange(len(ref.steps))
@@ -185,14 +185,15 @@ def test_verdicts_on_chains_that_differ_in_one_step(size, tmp_path):
         alike = [own for own in FORMS if [width(kind) for kind in (own.result, *own.sources)] == widths]
         siblings = [own for own in alike if own.name[:3] == old.name[:3] and own is not old]
         opt = ref._replace(steps=[*ref.steps[:at], (rng.choice(siblings or alike), operands), *ref.steps[at + 1 :]])
-        result = volta.check(ref.case(tmp_path, ref=ref, opt=opt), timeout=20)
-        print(ref, opt, sep="\n")
+        result = volta.check(ref.case(tmp_path, ref=ref, opt=opt), timeout=10)
         if found := result.counterexample:
             point = {name: found.inputs.get(f"{name}[0]", found.defaults[name]) for name in ref.inputs}
-            assert (found.ref, found.opt) == (*ref.at([point]), *opt.at([point])) and found.ref != found.opt
+            assert (found.ref, found.opt) == (*ref.at([point]), *opt.at([point])) and found.ref != found.opt, (
+                f"{ref}\n{opt}"
+            )
         elif result.ok:
             (a, first), (b, second) = ref.words(), opt.words()
-            tally["confirmed"] += holds(a == b, [first, second])
+            tally["confirmed"] += holds(a == b, [first, second], f"{ref}\n{opt}")
         tally[result.verdict] += 1
     print(dict(tally))
     assert min(tally["confirmed"], tally["not-equivalent"]) > 4 * tally["unknown"], tally

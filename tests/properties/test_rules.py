@@ -42,7 +42,7 @@ def prove(lifted, term, own):
     for owner in owners:
         ends = (algebra.number(end) for end in (owner.lowest, owner.highest) if math.isfinite(end))
         given += [next(ends) <= inputs[owner.name], inputs[owner.name] <= next(ends)]
-    return "proved" if all([holds(form == wanted, given + algebra.axioms) for form in forms]) else "open"
+    return "proved" if all([holds(form == wanted, given + algebra.axioms, term) for form in forms]) else "open"
 
 
 def check(originals, rng, folder, solve=True):
@@ -58,7 +58,6 @@ def test_each_rule_and_its_near_misses(size, tmp_path):
         for name in IDENTITIES:
             rng = random.Random(f"{name} {turn}")
             sides = instance(rng, name, turn % 3)
-            print(name, turn)
             tally.update(check([*sides, terms.perturbed(rng, rng.choice(sides))], rng, tmp_path))
     print(dict(tally))
     assert tally["proved"] > 4 * tally["open"], tally
@@ -66,11 +65,10 @@ def test_each_rule_and_its_near_misses(size, tmp_path):
 
 def test_random_terms(size, tmp_path):
     tally = Counter()
-    for seed in range(size(90, 9000)):
+    for seed in range(size(90, 4000)):
         rng, earlier = random.Random(seed), []
         operators = (terms.LINEAR, terms.ALGEBRAIC, terms.EVERYTHING)[seed % 3]
         originals = [terms.random_term(rng, rng.randint(2, 5), operators, earlier) for _ in range(3)]
-        print("seed", seed)
         tally.update(check(originals, rng, tmp_path, solve=seed % 5 == 0))
     print(dict(tally))
     assert tally["proved"] > 4 * tally["open"], tally

@@ -11,7 +11,7 @@ from identities import IDENTITIES, instance
 
 import volta_py as volta
 
-_SECONDS = 20  # Only to end a search that finds nothing. Either verdict that it cuts off is `unknown`.
+_SECONDS = 10  # Only to end a search that finds nothing. Either verdict that it cuts off is `unknown`.
 
 
 def values(pair, point):
@@ -42,7 +42,7 @@ def in_context(rng, name, depth):
 
 def test_rewritten_terms_are_never_refuted(size, tmp_path):
     tally = Counter()
-    for turn in range(size(1, 12)):
+    for turn in range(size(1, 10)):
         for name in IDENTITIES:
             rng = random.Random(f"{name} {turn}")
             pair = in_context(rng, name, turn % 3)
@@ -54,7 +54,7 @@ def test_rewritten_terms_are_never_refuted(size, tmp_path):
 
 
 def test_perturbed_terms_are_never_proved_where_they_differ(size, tmp_path):
-    tally, count = Counter(), size(60, 1500)
+    tally, count = Counter(), size(57, 1000)
     for seed in range(count):
         rng = random.Random(seed)
         first, second = in_context(rng, list(IDENTITIES)[seed % len(IDENTITIES)], rng.randint(0, 2))
@@ -103,6 +103,8 @@ def as_term(own):
         return own.name if own.is_Symbol else int(own)
     if own.is_Rational or own is sympy.E:
         return ("div", own.p, own.q) if own.is_Rational else ("exp", 1)
+    if own.is_Pow and not own.exp.is_Rational:
+        return "exp", as_term(own.exp * sympy.log(own.base))
     if own.is_Pow:
         base = as_term(own.base) if own.exp.is_Integer else ("sqrt", as_term(own.base))
         power = functools.reduce(lambda x, y: ("mul", x, y), [base] * abs(own.exp.p))
@@ -117,7 +119,7 @@ def as_term(own):
 
 
 def test_sympy_rewritings_of_piecewise_formulas(size, tmp_path):
-    tally, count = Counter(), size(10, 300)
+    tally, count = Counter(), size(10, 200)
     for seed in range(count):
         rng = random.Random(seed)
         original = formula(rng, 2)

@@ -12,7 +12,7 @@ from volta_py.limits import Unsupported
 from volta_py.machine.geometry import WARP
 from volta_py.machine.group import Group
 from volta_py.machine.mechanism import Mechanism, Stuck
-from volta_py.machine.ordering import Knowledge, joined, runs
+from volta_py.machine.ordering import Knowledge, distinct, joined, runs
 from volta_py.machine.values import Value, take
 from volta_py.results import Finding, Location, Verdict
 from volta_py.terms.refs import Array, Lanes, spread
@@ -58,14 +58,14 @@ class Barriers(Mechanism):
         super().__init__(machine)
         self._arriving: dict[int, list[_Arrival]] = {}  # By warp, until all its lanes are there.
         self._phases: dict[tuple[int, int], _Phase] = {}  # By block and barrier.
-        self._previous: dict[tuple[int, int], _Phase] = {}
+        self._previous: dict[tuple[int, int], _Phase] = {}  # The last to complete, unless the whole block waited.
 
     def arrive(self, group: Group, site: BarrierSite, name: Lanes, count: Lanes, vote: Value) -> bool:
         """Returns whether the group has to wait."""
         machine, stride = self.machine, self.machine.geometry.stride
         simple = type(name) is int and type(count) is int and 0 <= name < 16 and count in (0, stride)
         whole = simple and site.waits and not site.reduce and group.guard is None and machine.covers(group, stride)
-        if whole and not self._phases:
+        if whole and not self._phases and not self._may_be_early(group, name):
             machine.block_barrier(group.lanes, site.location.line)
             return False
         names, counts = spread(name, len(group.lanes)), spread(count, len(group.lanes))
@@ -103,6 +103,11 @@ class Barriers(Mechanism):
             reason = f"barrier {name} has {phase.warps * WARP} of {expected} threads"
             absent = np.setdiff1d(live, np.concatenate([arrival.group.lanes for arrival in phase.arrivals]))
             yield from (Stuck(own.group, own.site.location, reason, absent) for own in phase.arrivals if own.site.waits)
+
+    def _may_be_early(self, group: Group, name: int) -> bool:
+        """Whether some warp did not wait for the barrier's last use, so that `_mark` must see that it comes after."""
+        blocks = distinct(group.lanes // self.machine.geometry.stride) if self._previous else ()
+        return any((block, name) in self._previous for block in blocks)
 
     def _agree(self, arrivals: list[_Arrival]) -> bool:
         first = arrivals[0]
@@ -162,6 +167,7 @@ class Barriers(Mechanism):
                 machine.ordering.acquire(lanes, phase.known)
             else:
                 machine.block_barrier(lanes, waiting[0].site.location.line)
+                del self._previous[key]
         reducers = [arrival for arrival in waiting if arrival.site.reduce]
         if reducers:
             site = reducers[0].site

@@ -146,7 +146,7 @@ class Domain:
         if len(parts) == 1:
             return parts[0]
         if all(type(part) in CONCRETE for part in parts) and len(parts) * bits <= 64:
-            return wrap(sum(part << n * bits for n, part in enumerate(parts)), len(parts) * bits)
+            return sum(wrap(part << n * bits, len(parts) * bits) for n, part in enumerate(parts))
         parts = [self.settle(part) if type(part) is Pack else part for part in parts]
         finest = min([part.bits for part in parts if type(part) is Pack], default=bits)
         return Pack([piece for part in parts for piece in self.split(part, bits, finest)], finest)
@@ -388,7 +388,7 @@ class Domain:
             for low, high in zip(parts[::2], parts[1::2], strict=True):
                 x, y = self.refs(low, bits), self.refs(high, bits)
                 if every(x < r.LIMIT) and every(y < r.LIMIT):
-                    merged.append(wrap(x | y << bits, 2 * bits))
+                    merged.append(x | wrap(y << bits, 2 * bits))
                     continue
                 mended = r.mend(x, y, bits // 8)
                 if some(mended < 0):

@@ -123,7 +123,7 @@ def folder(op: Op, result: Format, source: Format, mode: str = "") -> Fold:
         case Op.EXTEND:
             return lambda a, _: wrap(number(a, source), result.bits)
         case Op.JOIN:
-            return lambda a, b: wrap(a | b << bits, result.bits)
+            return lambda a, b: a | wrap(b << bits, result.bits)
         case Op.POPC:
             return _each(int.bit_count, 32)
         case Op.CLZ:
