@@ -17,7 +17,7 @@ from benchmarks.mutants.table import decided, summary
 from benchmarks.mutants.trial import Standing, Trial, trial
 from benchmarks.process import gauge
 from volta_py import VoltaError
-from volta_py.cli.suite import find_cases
+from volta_py.suites.jobs import find_cases
 
 ROOT = Path(__file__).resolve().parents[2]
 FOLDERS = ("tests/cases", "examples")
