@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.mutants.behaviour import Original
+from benchmarks.mutants.journal import Journal
 from benchmarks.mutants.subjects import Mutant, draw, proved
 from benchmarks.mutants.table import decided, summary
 from benchmarks.mutants.trial import Standing, Trial, trial
@@ -22,18 +23,19 @@ from volta_py.suites.jobs import find_cases
 ROOT = Path(__file__).resolve().parents[2]
 FOLDERS = ("tests/cases", "examples")
 LEAST_DECIDED = 0.95
-_EXPECTED = (Standing.PASSED, Standing.REFUTED, Standing.DEFECT)
 
 
-def run(mutants: Sequence[Mutant], seconds: float, verbose: bool) -> Iterator[Trial]:
+def run(mutants: Sequence[Mutant], seconds: float, journal: Journal, verbose: bool) -> Iterator[Trial]:
     """Subject by subject, so that the runs of each original are made once. What needs a look is printed at once."""
     ordered = sorted(mutants, key=lambda own: own.subject.path)
     with tempfile.TemporaryDirectory() as folder:
         for subject, own in itertools.groupby(ordered, lambda own: own.subject):
             original = Original(subject)
             for mutant in own:
-                outcome = trial(mutant, original, Path(folder), seconds)
-                if verbose or outcome.standing not in _EXPECTED:
+                if (outcome := journal.settled(mutant)) is None:
+                    outcome = trial(mutant, original, Path(folder), seconds)
+                    journal.add(mutant, outcome)
+                if verbose or not outcome.standing.settled:
                     print(f"{outcome.standing}: {mutant}\n    {outcome.verdict}: {outcome.detail}", flush=True)
                 yield outcome
             gc.collect()
@@ -47,17 +49,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--count", type=int, default=2000, help="how many mutants (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timeout", type=float, default=3, metavar="SECONDS", help="for each (default: %(default)s)")
+    parser.add_argument("--log", type=Path, metavar="FILE", help="append each result, and go on from those in it")
     parser.add_argument("--verbose", action="store_true", help="print every mutant")
     options, start = parser.parse_args(arguments), time.monotonic()
+    try:
+        journal = Journal(options.log)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        parser.error(f"{options.log} cannot serve as the log: {error}")
     try:
         subjects = list(proved(find_cases([str(ROOT / own) for own in FOLDERS if not options.only] + options.paths)))
     except VoltaError as error:
         parser.error(str(error))
     if not subjects or options.count < 1 or not options.timeout > 0:
         parser.error("a campaign needs a case that is proved, and a positive --count and --timeout")
-    trials = list(run(draw(subjects, options.count, options.seed), options.timeout, options.verbose))
+    mutants = draw(subjects, options.count, options.seed)
+    print(f"{len(mutants):,} mutants of {len(subjects)} cases, drawn in {time.monotonic() - start:.0f} s.", flush=True)
+    trials = list(run(mutants, options.timeout, journal, options.verbose))
     print("", *summary(trials), sep="\n")
-    print(f"From {len(subjects)} cases, in {time.monotonic() - start:.0f} s; gauge {gauge():.0f} ms.")
+    print(f"In {time.monotonic() - start:.0f} s; gauge {gauge():.0f} ms.")
     wrong = any(own.standing in (Standing.MISSED, Standing.CRASHED) for own in trials)
     return int(wrong or decided(trials) < LEAST_DECIDED)
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 import volta_py as volta
 from benchmarks.mutants.edits import MUTATIONS, Edit, edits
 from volta_py.case.bind import BoundCase, Modules, bind
-from volta_py.case.casefile import load_case
+from volta_py.case.casefile import load_cases
 from volta_py.isa import decode
 from volta_py.limits import DEFAULT_TIMEOUT, Deadline
 from volta_py.machine.scheduler import Machine, Plan, Step
@@ -64,7 +64,7 @@ class Mutant:
         return replace(self.subject.case, **{self._field: launches})  # type: ignore[arg-type]
 
     def __str__(self) -> str:
-        change = " ".join(self.edit.text.split())[:100] or "(nothing)"
+        change = " ".join(self.edit.text.split()) or "(nothing)"
         return f"{self.subject.path}, {self.side}: {self.file.name}:{self.edit.line} becomes {change}"
 
 
@@ -79,11 +79,16 @@ def bound(case: volta.Case) -> BoundCase:
     return whole
 
 
+def _is_ptx(case: volta.Case) -> bool:
+    launches = (*case.ref, *case.opt, *case.launches)
+    return all(isinstance(own, volta.Launch) and Path(own.file).suffix == ".ptx" for own in launches)
+
+
 def proved(paths: Iterable[Path]) -> Iterator[Subject]:
     """An audit becomes a check of its kernels against themselves if that is proved too, so that values count."""
     for path in paths:
-        case = load_case(path)
-        if not {"equivalent", "safe"}.intersection(case.expect):
+        case, *_ = load_cases(path).values()  # Of a sweep, the first point.
+        if not ({"equivalent", "safe"}.intersection(case.expect) and _is_ptx(case)):
             continue
         forms = [replace(case, ref=case.launches, opt=case.launches, launches=())] * bool(case.launches)
         for form in (*forms, case):

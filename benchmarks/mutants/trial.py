@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import traceback
 from enum import StrEnum
 from pathlib import Path
@@ -26,6 +27,10 @@ class Standing(StrEnum):
     UNCONFIRMED = "unconfirmed"  # Decided, but the emulator could not show the same.
     CRASHED = "crashed"
 
+    @property
+    def settled(self) -> bool:
+        return self in (Standing.PASSED, Standing.REFUTED, Standing.DEFECT)
+
 
 class Trial(NamedTuple):
     kind: str
@@ -33,9 +38,15 @@ class Trial(NamedTuple):
     verdict: str
     detail: str
     shown_by_schedules: bool = False
+    seconds: float = 0  # For the verdict and the emulator together.
 
 
 def trial(mutant: Mutant, original: Original, folder: Path, seconds: float) -> Trial:
+    start = time.monotonic()
+    return _trial(mutant, original, folder, seconds)._replace(seconds=round(time.monotonic() - start, 2))
+
+
+def _trial(mutant: Mutant, original: Original, folder: Path, seconds: float) -> Trial:
     case, subject, kind = mutant.written(folder), mutant.subject, mutant.edit.kind
     settings = {"timeout": seconds + _SLOWDOWN * subject.seconds}
     try:
