@@ -379,6 +379,18 @@ def test_literal_operands(kernels, own):
     expect(kernels.yields(launch, [value for _, value in rows], kind), "equivalent")
 
 
+@pytest.mark.parametrize(
+    "joins",
+    [
+        "mov.b64 %rd1, {%i, 0x80000001};",
+        "cvt.u16.u32 %h1, %i; mov.b64 %rd1, {%h1, 0, 1, 0x8000};",
+    ],
+)
+def test_a_high_half_that_all_lanes_share_may_have_its_top_bit_set(kernels, joins):
+    launch = Launch(kernels.write(joins + store("%rd1", kind="u64"), "y"), ["y"], block=2)
+    expect(kernels.yields(launch, [0x80000001 << 32, (0x80000001 << 32) + 1], "u64"), "equivalent")
+
+
 def test_a_wrong_concrete_result_is_noticed(kernels):
     rows = MEANINGS[0].rows(20)
     result = expect(run(kernels, MEANINGS[0], rows, flip=1), "not-equivalent")

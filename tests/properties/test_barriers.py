@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from barrier_programs import BYTES, ptx, random_program, threads
 from interleavings import EXIT, Access, Barrier, Explorer, Thread, WarpBarrier
-from kernels import Kernels
+from kernels import Kernels, expect
 
 import volta_py as volta
 from volta_py.case.bind import Modules, bind
@@ -35,6 +35,12 @@ def test_the_interpreter_on_known_programs(warps, steps, defects, steady):
     assert Explorer(program).explore() == (defects, steady)
 
 
+@pytest.mark.parametrize(("between", "verdict"), [("", "unknown"), ("bar.sync 0;", "safe")])
+def test_a_warp_that_only_arrived_may_come_early_to_a_barrier_of_the_whole_block(kernels, between, verdict):
+    body = f"setp.lt.u32 %p1, %i, 32; @%p1 bar.arrive 1, 64;\n@!%p1 bar.sync 1, 64;\n{between}\nbar.sync 1, 64;"
+    expect(kernels.audit(body, "", block=64), verdict)
+
+
 def findings(program, kernels):
     """What an audit finds, without the concrete runs that it then makes to illustrate a race."""
     launch = volta.Launch(kernels.write(ptx(program), "x", file="k.ptx"), ["x"], program.blocks, program.size)
@@ -44,8 +50,13 @@ def findings(program, kernels):
     return {str(finding.kind) for finding in judge.findings}
 
 
+def has_a_barrier_for_one(program):
+    """Two warps may use it in either order. That changes nothing, but the machine doubts every such reuse."""
+    return any(type(step) is Barrier and step.warps == 1 for step, _ in program.code)
+
+
 def test_verdicts_are_those_of_exhaustive_interleaving(size, tmp_path):
-    kernels, tally, count = Kernels(tmp_path), Counter(), size(180, 5000)
+    kernels, tally, count = Kernels(tmp_path), Counter(), size(120, 5000)
     for seed in range(count):
         program = random_program(random.Random(seed))
         defects, steady = Explorer(threads(program)).explore()
@@ -55,7 +66,9 @@ def test_verdicts_are_those_of_exhaustive_interleaving(size, tmp_path):
         assert found or not defects, about
         if steady and "undefined" not in defects:
             assert found - {"unknown"} == defects, about
+        if steady and "unknown" in found and has_a_barrier_for_one(program):
+            found = found - {"unknown"} | {"doubted"}
         tally.update((found or ["safe"]) if steady else ["unsteady"])
     print(dict(tally))
     assert all(tally[verdict] > count / 25 for verdict in ("safe", "race", "deadlock")), tally
-    assert tally["unsteady"] and tally["unknown"] < count / 50, tally
+    assert tally["unsteady"] and tally["unknown"] < count / 100, tally

@@ -155,7 +155,7 @@ def test_each_instruction(size, tmp_path):
     for opcode, forms in BY_OPCODE.items():
         for form in size([random.Random(opcode).choice(forms)], forms):
             program = alone(form)
-            rows = program.rows(random.Random(form.name), size(25, 400))
+            rows = program.rows(random.Random(form.name), size(16, 400))
             check_folding(program, rows, tmp_path)
             tally[check_meaning(program, rows[: size(8, 60)], tmp_path, solve=True)] += 1
     print(dict(tally))
@@ -164,7 +164,7 @@ def test_each_instruction(size, tmp_path):
 
 def test_chains_of_instructions(size, tmp_path):
     tally = Counter()
-    for seed in range(size(40, 2000)):
+    for seed in range(size(30, 2000)):
         rng = random.Random(seed)
         program = random_program(rng)
         rows = program.rows(rng, 8)

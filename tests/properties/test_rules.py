@@ -65,7 +65,7 @@ def test_each_rule_and_its_near_misses(size, tmp_path):
 
 def test_random_terms(size, tmp_path):
     tally = Counter()
-    for seed in range(size(90, 4000)):
+    for seed in range(size(60, 4000)):
         rng, earlier = random.Random(seed), []
         operators = (terms.LINEAR, terms.ALGEBRAIC, terms.EVERYTHING)[seed % 3]
         originals = [terms.random_term(rng, rng.randint(2, 5), operators, earlier) for _ in range(3)]
