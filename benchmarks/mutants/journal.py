@@ -8,6 +8,8 @@ from pathlib import Path
 from benchmarks.mutants.subjects import Mutant
 from benchmarks.mutants.trial import Standing, Trial
 
+_START = b'{"mutant": '  # Of each line.
+
 
 class Journal:
     """With no path, it keeps nothing. Of two lines about one mutant, the later counts."""
@@ -22,6 +24,8 @@ class Journal:
             for entry in map(json.loads, lines):
                 mutant, standing = entry.pop("mutant"), Standing(entry.pop("standing"))
                 self._trials[mutant] = Trial(standing=standing, **entry)
+            if not _START.startswith(unfinished[: len(_START)]):
+                raise ValueError("it ends in other text")
             file.truncate(file.tell() - len(unfinished))
 
     def settled(self, mutant: Mutant) -> Trial | None:
