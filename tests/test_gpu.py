@@ -28,16 +28,12 @@ PTX = f"""text that a tool put above the header
 class Memory(np.ndarray):
     data = property(lambda self: types.SimpleNamespace(ptr=self.ctypes.data))
 
-    def __getitem__(self, index):
-        value = super().__getitem__(index)
-        return value if isinstance(value, np.ndarray) else types.SimpleNamespace(get=lambda: value)
-
 
 class Recorder:
     """CuPy, a module, a kernel and the driver in one. It keeps what it is given."""
 
     shared_size_bytes = 0
-    asarray = staticmethod(np.asarray)
+    asarray = asnumpy = staticmethod(np.asarray)
 
     def __init__(self):
         self.cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(deviceSynchronize=lambda: None))
@@ -85,10 +81,10 @@ def test_arguments_are_packed_as_c_lays_them_out(tmp_path, monkeypatch):
         "scale": Values(F32, np.array([0]), np.array([F32.encode(0.25)])),
     }
     with Request.of_audit(Case(tensors, {"scale": Scalar("f32")}, launches=[launch]), {}).bound() as case:
-        job = pack(case.sides["launch"], case.buffers, data, ("y", 1))
+        job = pack(case.sides["launch"], case.buffers, data, {"y": range(1, 2)})
     cupy = Recorder()
     monkeypatch.setattr(ctypes, "CDLL", lambda name: cupy)
-    assert device.run(cupy, job, tmp_path) == 0xFFFFFFFF
+    assert device.run(cupy, job, tmp_path)["y"].tolist() == [0xFFFFFFFF]
     x, a, _ = cupy.tensors
     assert np.asarray(x).view(np.float32).tolist() == [0, 0, 1.5, 0]
     assert (np.asarray(a).view(np.float16) == 1).all()

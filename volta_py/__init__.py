@@ -1,7 +1,7 @@
 """Proves two NVIDIA GPU kernels equivalent, or shows the input, race or deadlock that sets them apart."""
 
 from volta_py import triton
-from volta_py.api import assert_equivalent, audit, check, check_many
+from volta_py.api import assert_equivalent, audit, check, check_contract, check_many
 from volta_py.case.model import Case, Launch, Scalar, Spec, Tensor
 from volta_py.results import (
     CaseError,
@@ -39,6 +39,7 @@ __all__ = [
     "assert_equivalent",
     "audit",
     "check",
+    "check_contract",
     "check_many",
     "triton",
 ]

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from volta_py.case import fields
 from volta_py.case.model import Case, Extent, Launch, Spec, Tuned
 from volta_py.report.text import render
-from volta_py.request import Path, Request
+from volta_py.request import Path, Request, deadline_of
 from volta_py.results import CaseError, Result
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+    from volta_py.contracts.model import ContractResult
 
 Defines = Mapping[str, Any] | Sequence[str]
 Side = Path | Launch | Tuned | Sequence[Launch | Tuned] | Spec | Callable[..., Any]
@@ -65,6 +67,13 @@ class CheckOptions(AuditOptions, total=False):
     floats: bool
 
 
+class ContractOptions(TypedDict, total=False):
+    timeout: float
+    gpu: bool
+    trace: Path | None
+    witness: Path | None
+
+
 def check(ref: Side | Case, opt: Side | None = None, **options: Unpack[CheckOptions]) -> Result:
     """Compare two files, launches or functions, the two sides of a case, or each configuration with the first.
 
@@ -90,6 +99,15 @@ def assert_equivalent(ref: Side | Case, opt: Side | None = None, **options: Unpa
     if not result.ok:
         raise AssertionError(render(result))
     return result
+
+
+def check_contract(file: Path, **options: Unpack[ContractOptions]) -> ContractResult:
+    """Hold the kernel of a contract file to each of its clauses."""
+    from volta_py.contracts.contractfile import load_contract
+    from volta_py.contracts.enforcement import Settings, enforce
+
+    settings = fields.table(options, ContractOptions.__annotations__)
+    return enforce(load_contract(file), Settings(deadline_of(settings), **settings))
 
 
 def check_many(

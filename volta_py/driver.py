@@ -121,7 +121,7 @@ def _analyse(case: BoundCase, request: Request, underflows: bool = False) -> Ana
     finally:
         judge.worker.close()
         deadline.alarms.clear()
-    if not underflows and _turns_on_underflow(decision):
+    if _turns_on_underflow(decision):
         return _analyse(case, request, underflows=True)
     if judge.findings or evidence.cache_info().currsize:
         evidence().gather()
@@ -155,7 +155,7 @@ def _turns_on_underflow(decision: Decision) -> bool:
         example and example.emulator and example.emulator.outcome is Outcome.CONFIRMED and example.ref != example.opt
     )
     failed = judge.findings and all(own.side == "both" for own in judge.findings)
-    return bool(failed and not shown and not judge.exhausted and judge.extended.any_underflows())
+    return bool(failed and not shown and not judge.exhausted and judge.extended.keeps_underflows())
 
 
 def _weigh_floats(case: BoundCase, decision: Decision, request: Request) -> None:
@@ -163,7 +163,7 @@ def _weigh_floats(case: BoundCase, decision: Decision, request: Request) -> None
         from volta_py.floats.accuracy import Accuracy
 
         Accuracy(case, decision, request.deadline).run()
-    for text, location in () if decision.faulty else losses(decision.precisions["ref"], decision.precisions["opt"]):
+    for text, location, _ in () if decision.faulty else losses(decision.precisions["ref"], decision.precisions["opt"]):
         decision.judge.notes[text + f", at {place(location)}" if location else text] = None
 
 

@@ -56,13 +56,13 @@ class Evidence:
         if example is None or self.data is None:
             return None
         sides, buffers, found = self.decision.witnessed or self.case.sides, self.case.buffers, []
-        for data in (self._ordinary(), self.data):
+        for data in (self.ordinary(), self.data):
             runs = [emulate(name, launches, buffers, data, deadline) for name, launches in sides.items()]
             if all(run.complete for run in runs):
                 found += [own for own in differences(*runs) if own.tensor == example.tensor]
         return max(found, key=lambda own: np.count_nonzero(own.lone | own.beyond_rounding), default=None)
 
-    def _ordinary(self) -> Data:
+    def ordinary(self) -> Data:
         return sample("normal", 0, self.case.inputs, index_ranges(self.case.buffers))
 
     def _element(self) -> witnesses.Element:
@@ -84,7 +84,7 @@ class Evidence:
     def _show_a_race(self) -> None:
         findings, deadline = self.judge.findings, self.request.deadline.share(_SCHEDULE_SECONDS, "schedules")
         races = [number for number, own in enumerate(findings) if own.kind is Verdict.RACE]
-        candidates = [own for own in (self.data, self._ordinary()) if own is not None] if races else []
+        candidates = [own for own in (self.data, self.ordinary()) if own is not None] if races else []
         for number in races[:2]:
             for data in candidates:
                 race = findings[number]
@@ -97,7 +97,7 @@ class Evidence:
         if not self.decision.faulty:
             self.judge.notes[f"no defect was found, so {path} was not written"] = None
             return
-        data, named = self._ordinary() if self.data is None else self.data, {}
+        data, named = self.ordinary() if self.data is None else self.data, {}
         for name, values in data.items():
             named.update(arrays.entries(name, values, self.case.inputs.by_name[name].shape))
         if self.decision.counterexample:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,6 +54,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         if not special and os.path.lexists(partial):
             partial.unlink()
+
+
+def append_json(path: str | os.PathLike[str], record: object) -> None:
+    """One line in one write, so that runs which share the file do not mix their lines."""
+    try:
+        with open(path, "ab", buffering=0) as file:
+            file.write(json.dumps(record, allow_nan=False).encode() + b"\n")
+    except OSError as error:
+        raise CaseError(f"{path}: {error.strerror}") from None
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:

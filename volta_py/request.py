@@ -29,6 +29,14 @@ def is_case(subject: Any) -> bool:
     return isinstance(subject, Case) or (is_file(subject) and os.fspath(subject).lower().endswith(".toml"))
 
 
+def deadline_of(settings: dict[str, Any]) -> Deadline:
+    """Takes the limits out of the settings."""
+    with fields.within("timeout"):
+        if not (seconds := fields.number(settings.pop("timeout", DEFAULT_TIMEOUT))) > 0:
+            raise CaseError("expected a positive number of seconds")
+    return Deadline(seconds)
+
+
 def _side(given: Any) -> Any:
     """A file, a `Spec`, or a list of launches."""
     if is_file(given) or isinstance(given, Spec):
@@ -85,10 +93,7 @@ class Request:
 
     @staticmethod
     def _of(subject: Path | Case | dict[str, Any], compares: bool, settings: dict[str, Any]) -> Request:
-        with fields.within("timeout"):
-            deadline = Deadline(fields.number(settings.pop("timeout", DEFAULT_TIMEOUT)))
-            if not deadline.seconds > 0:
-                raise CaseError("expected a positive number of seconds")
+        deadline = deadline_of(settings)
         switches = ("strict", "exact_constants", "gpu", "floats")
         strict, exact, gpu, floats = (bool(settings.pop(name, False)) for name in switches)
         if (witness := settings.pop("witness", None)) is not None:

@@ -17,6 +17,7 @@ from volta_py.files import read_text
 from volta_py.results import CaseError, Verdict
 
 KEYS = ("about", "expect", "sweep", "tensors", "scalars", "ref", "opt", "launch")
+CONTRACT_KEYS = ("contract", "calibration")  # A contract may hold its own case.
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
@@ -43,7 +44,7 @@ def load_case(path: str | Path, chosen: Mapping[str, Any] | None = None) -> Case
 
 
 def cases_of(document: dict[str, Any], folder: Path, chosen: Mapping[str, Any] | None = None) -> dict[str, Case]:
-    document = fields.table(document, KEYS)
+    document = fields.table({key: own for key, own in document.items() if key not in CONTRACT_KEYS}, KEYS)
     with within("[sweep]"):
         points = sweeps.points(document.pop("sweep", {}), chosen or {})
         named = {name for key in ("tensors", "scalars") if isinstance(own := document.get(key), dict) for name in own}
@@ -51,7 +52,7 @@ def cases_of(document: dict[str, Any], folder: Path, chosen: Mapping[str, Any] |
             raise CaseError(f"a tensor or scalar is called `{name}` too")
     about, cases = str(document.pop("about", "")), {}
     for point in points:
-        cases[sweeps.title(point)] = _case(sweeps.substituted(document, point) if point else document, about, folder)
+        cases[sweeps.title(point)] = _case(sweeps.substituted(document, point), about, folder)
     return cases
 
 

@@ -7,7 +7,7 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -106,6 +106,21 @@ def number(value: Any) -> float:
             except ValueError:
                 continue
     raise CaseError(f"expected a number, not {value!r}")
+
+
+def amount(value: Any) -> float:
+    if not 0 <= (parsed := number(value)) < math.inf:
+        raise CaseError(f"expected a finite number that is not negative, not {value!r}")
+    return parsed
+
+
+def choice(*known: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        if text(value).lower() not in known:
+            raise unknown("value", value, known)
+        return text(value).lower()
+
+    return read
 
 
 def integer(value: Any, lowest: float = 0) -> int:

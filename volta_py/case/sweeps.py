@@ -13,7 +13,7 @@ from typing import Any
 from volta_py.case import fields
 from volta_py.results import CaseError
 
-MAX_POINTS = 10_000
+MAX_POINTS, MAX_REPEATS = 10_000, 4096
 _MAX_EXPRESSION, _MAX_VALUE = 200, 1 << 64
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv},
@@ -63,12 +63,35 @@ def title(point: Point) -> str:
 def substituted(value: Any, point: Point) -> Any:
     """A string that is an expression in the point's names becomes its value, and so does `{expression}` inside one."""
     if isinstance(value, dict):
-        return {key: substituted(own, point) for key, own in value.items()}
-    if not isinstance(value, str):
-        return [substituted(own, point) for own in value] if isinstance(value, list) else value
-    if (whole := _value(value, point)) is not None:
-        return whole
-    return re.sub(r"\{([^{}]+)\}", lambda own: own[0] if (part := _value(own[1], point)) is None else str(part), value)
+        entries = [
+            (_filled(key, at), substituted(own, at)) for key in value for own, at in _repeated(value[key], point)
+        ]
+        if len(dict(entries)) < len(entries):
+            raise CaseError('two tables have one name. One with `for` needs its counter in it, as in "part{rank}"')
+        return dict(entries)
+    if isinstance(value, list):
+        return [substituted(own, at) for item in value for own, at in _repeated(item, point)]
+    if not isinstance(value, str) or not point:
+        return value
+    return _filled(value, point) if (whole := _value(value, point)) is None else whole
+
+
+def _filled(text: str, point: Point) -> str:
+    return re.sub(r"\{([^{}]+)\}", lambda own: own[0] if (part := _value(own[1], point)) is None else str(part), text)
+
+
+def _repeated(value: Any, point: Point) -> list[tuple[Any, Point]]:
+    """A table with `for = { rank = 4 }` stands for four, in which `rank` is 0 to 3."""
+    if not isinstance(value, dict) or "for" not in value:
+        return [(value, point)]
+    with fields.within("for"):
+        counts = {name: fields.integer(substituted(own, point)) for name, own in fields.table(value["for"]).items()}
+        if math.prod(max(own, 1) for own in counts.values()) > MAX_REPEATS:
+            raise CaseError(f"a table may be repeated at most {MAX_REPEATS:,} times")
+    rest = {key: own for key, own in value.items() if key != "for"}
+    return [
+        (rest, point | dict(zip(counts, at, strict=True))) for at in itertools.product(*map(range, counts.values()))
+    ]
 
 
 def _value(text: str, point: Point) -> Any:

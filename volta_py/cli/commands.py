@@ -10,7 +10,7 @@ from typing import Any
 from volta_py.files import require_folder, write_text
 from volta_py.limits import Undecided
 from volta_py.report import text
-from volta_py.request import Request
+from volta_py.request import Request, deadline_of
 from volta_py.results import SCHEMA, CaseError, Finding, Outcome
 
 Printed = tuple[int, str]
@@ -92,6 +92,23 @@ def _show(options: dict[str, Any], as_json: bool) -> Printed:
     return 0, _json(**asdict(description)) if as_json else text.printable(description.lines())
 
 
+def _contract(options: dict[str, Any], as_json: bool) -> Printed:
+    from volta_py.contracts import enforcement
+    from volta_py.contracts.contractfile import load_contract
+    from volta_py.contracts.text import calibration_lines, contract_lines
+
+    contract = load_contract(options["file"])
+    settings = enforcement.Settings(deadline_of(options), options["gpu"], options["trace"], options["witness"])
+    if not options["calibrate"]:
+        result = enforcement.enforce(contract, settings)
+        return result.verdict.exit_status, result.to_json() if as_json else text.printable(contract_lines(result))
+    results = enforcement.calibrate(contract, settings)
+    status = enforcement.calibration_status(results)
+    if as_json:
+        return status, _json(calibrated=not status, kernels={name: own.to_dict() for name, own in results.items()})
+    return status, text.printable(calibration_lines(results, status))
+
+
 def _bounded(command: Callable[[dict[str, Any], bool], Printed]) -> Callable[[dict[str, Any], bool], Printed]:
     """A file can be beyond the model before anything is run."""
 
@@ -111,4 +128,5 @@ COMMANDS = {
     "run": _bounded(_run),
     "replay": _bounded(_replay),
     "show": _bounded(_show),
+    "contract": _contract,
 }

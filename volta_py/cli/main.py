@@ -66,5 +66,6 @@ def _run(options: dict[str, Any]) -> int:
 
     with progress(sys.stderr):
         status, text = COMMANDS[command](options, as_json)
-    print(text)
+    with contextlib.suppress(BrokenPipeError):  # The reader, such as `head`, has seen enough.
+        print(text)
     return status

@@ -76,7 +76,6 @@ class Accuracy:
         self.pairs = spread_out(decision.pairs, _RUNS, _RUN_LENGTH)
         self.envelope = Envelope(decision.judge.graph, [own.ref for own in self.pairs])
         self.sides = decision.writers([(own.output.name, own.index) for own in self.pairs])
-        self.data: Data | None = None
 
     def run(self) -> None:
         """Amends the decision: with a finding and its counterexample, or with what was tried."""
@@ -156,12 +155,16 @@ class Accuracy:
 
     def _report(self, loss: _Loss, data: Data, stress: Stress, targets: list[str]) -> None:
         decision, (pair, real, ref, opt) = self.decision, loss
-        causes = list(losses(*(decision.precisions[own] for own in ("ref", "opt"))))
+        causes = [
+            own
+            for own in losses(decision.precisions["ref"], decision.precisions["opt"])
+            if own.overflows or math.isfinite(opt)
+        ]
         kind = stress.kind if math.isfinite(opt) or stress.kind == "cancellation" else "range"
         whose = " and ".join(f"`{own}`" for own in targets) or "the inputs"
         lines = [f"A loss of {kind}, with values of {whose} {stress.name}. `--witness FILE.npz` saves them."]
-        lines += [f"Perhaps because {text}." for text, _ in causes]
-        places = [own for _, own in causes if own] or [
+        lines += [f"Perhaps because {own.text}." for own in causes]
+        places = [own.location for own in causes if own.location] or [
             own for own in (decision.origins.get(pair.opt[1].finite),) if own
         ]
         message = f"`{pair.name}` should be {number(real)}; it is {number(ref)} in ref and {number(opt)} in opt"

@@ -55,17 +55,24 @@ ALTERNATING = Stress(
     lambda random, count, _: np.resize([4096, -4096], count) + random.normal(size=count),
 )
 OFFSETS = [_around("cancellation", own) for own in (4096, 2048, 512, 65536)]
+SPARSE = Stress(
+    "precision",
+    "that are mostly zero",
+    lambda random, count, _: random.normal(size=count) * (random.random(count) < 0.1),
+)
+SPREAD = Stress(
+    "precision",
+    "of many sizes",
+    lambda random, count, _: random.normal(size=count) * 2.0 ** random.integers(-8, 8, count),
+)
+ORDINARY = [NORMAL, POSITIVE, SPARSE]
 STRESSES = [
     NORMAL,
     POSITIVE,
     _around("range", 128),
     _around("range", -128),
     *OFFSETS,
-    Stress(
-        "precision",
-        "that are mostly zero",
-        lambda random, count, _: random.normal(size=count) * (random.random(count) < 0.1),
-    ),
+    SPARSE,
     Stress("range", "with a few large ones", _outliers),
     _around("range", -2048),
     *map(_scaled, (5, 9, 20, 50, 70, -12, -30, -80)),

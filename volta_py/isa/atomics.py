@@ -23,6 +23,7 @@ from volta_py.terms.refs import spread
 from volta_py.terms.store import Op
 
 _OPERATORS = "add min max and or xor inc dec exch cas"
+_IN_TURN = 1024  # So many updates of one cell are rounded one by one, in a concrete run.
 
 
 def operator(ins: Decoded, name: str, fmt: Format) -> Function:
@@ -50,11 +51,12 @@ def family(name: str, fmt: Format) -> str:
 
 
 def reduce_into(port: Port, group: Group, place: Place, apply: Function, operands: list[list[Value]]) -> list[Value]:
-    """Apply each lane's update, element by element. Lanes that share a cell are combined pairwise first."""
+    """Apply each lane's update, element by element. Many lanes on one cell are combined pairwise first."""
     domain, region, fmt = port.machine.domain, place.region, port.format
     count = len(group.lanes) if place.pick is None else len(place.pick)
     positions, results = spread(place.positions, count), []
     associative = type(place.guard) is int and not port.kind.atomic.startswith(("inc", "dec", "exch", "cas"))
+    apart, direction = _IN_TURN if fmt.is_float and not domain.symbolic else 1, -1 if port.machine.plan.backwards else 1
     for number, own in enumerate(operands):
         at, guard = positions + number * fmt.size, place.guard
         own = own if place.pick is None else [take(value, place.pick) for value in own]
@@ -62,11 +64,12 @@ def reduce_into(port: Port, group: Group, place: Place, apply: Function, operand
         if associative:
             order = np.argsort(at, kind="stable")
             at, refs = at[order], spread(domain.refs(own[0], fmt.bits), count)[order]
-            while len(odd := np.flatnonzero((np.arange(len(at)) - np.searchsorted(at, at)) % 2)):
+            while (ranks := np.arange(len(at)) - np.searchsorted(at, at)).max(initial=0) >= apart:
+                odd = np.flatnonzero(ranks % 2)
                 refs[odd - 1] = domain.refs(apply(Sym(refs[odd - 1]), Sym(refs[odd])), fmt.bits)
                 at, refs = np.delete(at, odd), np.delete(refs, odd)
             own = [Sym(refs)]
-        for turn in turns(at):
+        for turn in turns(at)[::direction]:
             old = region.read(at[turn], fmt.size)
             new = apply(old, *(take(value, turn) for value in own))
             region.write(

@@ -16,6 +16,12 @@ from volta_py.ptx.syntax import Address, Name, Symbol, Vector
 from volta_py.results import Finding, Verdict
 from volta_py.terms.store import Op
 
+_TRAP, _ASSERTION = "a thread traps", "an assertion fails"
+
+
+def is_trap(finding: Finding) -> bool:
+    return finding.kind is Verdict.UNDEFINED and finding.message in (_TRAP, _ASSERTION)
+
 
 def _failure(ins: Decoded, message: str) -> Step:
     return lambda group: ins.machine.trap(group, ins.location, Finding(Verdict.UNDEFINED, message))
@@ -23,7 +29,7 @@ def _failure(ins: Decoded, message: str) -> Step:
 
 @instruction("trap")
 def trap(ins: Decoded) -> Step:
-    return _failure(ins, "a thread traps")
+    return _failure(ins, _TRAP)
 
 
 @instruction("call.frame")
@@ -55,7 +61,7 @@ def call(ins: Decoded) -> Step:
             f"{ins.instruction.modifiers[0]} calls are not modelled", "Call the function directly, in a loop."
         )
     if callee.text == "__assertfail":
-        return _failure(ins, "an assertion fails")
+        return _failure(ins, _ASSERTION)
     shape = callee.text, len(results.items), len(arguments.items)
     if shape not in (("__symexpf", 1, 1), ("vprintf", 1, 2)):
         raise NotModelled(f"`{callee.text}` is called but not defined in this file", "Compile it into the same module.")

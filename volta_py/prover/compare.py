@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -65,19 +66,20 @@ class Comparison:
         claims = [self._claims(pair) for pair in pairs]
         roots = [[node for own in claims for c in own for node in (c.a if side else c.b, c.guard)] for side in (1, 0)]
         prover, failures = judge.prover(roots), list[Pair]()
+        provisional = functools.cache(judge.extended.keeps_underflows)  # Then a failure leads to a second comparison.
         for done, (pair, own) in enumerate(zip(pairs, claims, strict=True)):
             judge.deadline.stage = f"{done:,} of {len(pairs):,} outputs done"
             judge.deadline.check("comparing the outputs")
             shown = [own for written, value in (pair.ref, pair.opt) for own in (wild(written), value)]
             for claim in own:
-                outcome = prover.settle(claim, shown, len(failures) < THOROUGH_FAILURES)
+                outcome = prover.settle(claim, shown, len(failures) < THOROUGH_FAILURES, provisional)
                 if isinstance(outcome, Witness):
                     self._refute(pair, self._best(pair, claim, shown, outcome))
                     return
                 if not outcome:
                     failures.append(pair)
                     break
-            if len(failures) >= _MAX_FAILURES:
+            if len(failures) >= _MAX_FAILURES or (failures and provisional()):
                 break
         if failures:
             judge.findings.append(self._undecided(failures))

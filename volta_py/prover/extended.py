@@ -121,10 +121,11 @@ class Extended:
             nan = self.special(x)
         return self._make(finite, nan, up, down, [x])
 
-    def any_underflows(self) -> bool:
+    def keeps_underflows(self) -> bool:
+        """Whether some `exp` must underflow, and is not read as zero."""
         graph = self.graph
         arguments = (graph.args[node][0] for node, data in enumerate(graph.data) if type(data) is str and data == "exp")
-        return any(graph.range(own)[1] < UNDERFLOW for own in arguments)
+        return not self.underflows and any(graph.range(own)[1] < UNDERFLOW for own in arguments)
 
     def integral(self, mode: str, a: Value) -> Value:
         graph, words, x = self.graph, self.words, wild(a)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -49,8 +49,13 @@ class Prover:
         self._proved: set[Hashable] = set()
         self._models: list[Model] = []
 
-    def settle(self, claim: Claim, shown: list[Wild], thorough: bool = True) -> Witness | bool:
-        """True if the claim is proved, a witness if it is refuted, and False if neither."""
+    def settle(
+        self, claim: Claim, shown: list[Wild], thorough: bool = True, provisional: Callable[[], bool] = bool
+    ) -> Witness | bool:
+        """True if the claim is proved, a witness if it is refuted, and False if neither.
+
+        `provisional` is asked before the costly steps, which are skipped if the claim will be put again.
+        """
         if claim.a == claim.b or claim.guard == FALSE:
             return True
         normalisers = self._normalisers
@@ -60,7 +65,7 @@ class Prover:
         if shape in self._proved:
             self._note(normalisers[0])
             return True
-        if not thorough:
+        if not thorough or provisional():
             return Search(self.graph, claim, shown, not self.exact_constants, self.deadline).find(1, 16) or False
         search = Search(self.graph, claim, shown, not self.exact_constants, self.deadline)
         if witness := search.find(1):

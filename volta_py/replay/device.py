@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-import json
 import pickle
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +42,8 @@ def by_value(argument: Argument, addresses: dict[str, int]) -> Any:
     return np.frombuffer(image, np.dtype((np.void, len(image))))
 
 
-def run(cupy: Any, job: Job, folder: Path) -> int:
-    """The bits of the job's element afterwards."""
+def run(cupy: Any, job: Job, folder: Path) -> dict[str, Any]:
+    """The bits of the wanted elements afterwards."""
     tensors = {}
     for name, contents in job.tensors.items():
         tensors[name] = cupy.full(max(contents.count, 1), contents.default[()], contents.default.dtype)
@@ -66,11 +64,10 @@ def run(cupy: Any, job: Job, folder: Path) -> int:
             kernel.max_dynamic_shared_size_bytes = call.shared
         kernel(call.grid, call.block, tuple(by_value(own, addresses) for own in call.arguments), shared_mem=call.shared)
         cupy.cuda.runtime.deviceSynchronize()
-    name, index = job.element
-    return int(tensors[name][index].get())
+    return {name: cupy.asnumpy(tensors[name][own.start : own.stop]) for name, own in job.wanted.items()}
 
 
-def _report(job: Job) -> dict[str, Any]:
+def _report(job: Job, folder: Path) -> dict[str, Any]:
     try:
         import cupy
     except ImportError as error:
@@ -82,11 +79,12 @@ def _report(job: Job) -> dict[str, Any]:
     except Exception as error:  # By the state of the driver, and of CuPy's own libraries.
         return {"absent": f"CUDA finds no device: {error}"}
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            return {"bits": run(cupy, job, Path(folder))}
+        name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"]
+        return {"device": name.decode(errors="replace"), "tensors": run(cupy, job, folder)}
     except Exception as error:  # CuPy raises many kinds, and each is news about the kernel or the device.
         return {"error": f"{type(error).__name__}: {error}"}
 
 
 if __name__ == "__main__":
-    print("\n" + json.dumps(_report(pickle.load(sys.stdin.buffer))))
+    given, answer = map(Path, sys.argv[1:])  # Not a pipe, since the kernel may print.
+    answer.write_bytes(pickle.dumps(_report(pickle.loads(given.read_bytes()), given.parent)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,19 +63,22 @@ class Call:
 class Job:
     tensors: dict[str, Contents]
     calls: list[Call]
-    element: tuple[str, int]
+    wanted: dict[str, range]  # The elements to bring back.
 
 
 # CUtensorMapDataType. A copy needs only the width, and a reduction names its own type.
 _DATA_TYPES = {"u16": 1, "s16": 1, "u32": 2, "s32": 3, "u64": 4, "s64": 5, "f16": 6, "f32": 7, "f64": 8, "bf16": 9}
 
 
-def pack(launches: list[BoundLaunch], buffers: Buffers, data: Data, element: tuple[str, int]) -> Job:
+def pack(launches: list[BoundLaunch], buffers: Buffers, data: Data, wanted: Mapping[str, range]) -> Job:
     filled = filled_buffers(buffers, data)
-    named = [element[1], *(own.indices.item(-1) for own in data.values() if len(own.indices))]
+    named = [
+        *(own.stop for own in wanted.values()),
+        *(own.indices.item(-1) for own in data.values() if len(own.indices)),
+    ]
     threads = max((math.prod(own.grid) * math.prod(own.block) for own in launches), default=0)
     tensors = {name: _contents(own, max(*named, 16 * threads) + _UNBOUNDED_MARGIN) for name, own in filled.items()}
-    return Job(tensors, [_call(own) for own in filled_launches(launches, filled, data)], element)
+    return Job(tensors, [_call(own) for own in filled_launches(launches, filled, data)], dict(wanted))
 
 
 def _words(bits: Array, fmt: Format) -> Array:

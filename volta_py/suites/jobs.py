@@ -126,7 +126,7 @@ def find_cases(paths: Sequence[str]) -> list[Path]:
 
 def _is_a_case(path: Path) -> bool:
     with contextlib.suppress(OSError):
-        return path.name not in _NOT_CASES and not re.search(rb"(?m)^\s*\[+\s*(contract|clause)\b", path.read_bytes())
+        return path.name not in _NOT_CASES and not re.search(rb"(?m)^\s*\[+\s*contract\b", path.read_bytes())
     return True
 
 

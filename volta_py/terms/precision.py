@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -116,16 +117,23 @@ def _used(store: Store, narrowings: list[int]) -> Iterator[tuple[int, bool]]:
     yield from ((own, False) for own in narrowings if (fmt := _narrowed(store.sites[own])) and fmt.name in names)
 
 
-def losses(ref: Precision, opt: Precision) -> Iterator[tuple[str, Location | None]]:
+class Loss(NamedTuple):
+    text: str
+    location: Location | None
+    overflows: bool = False  # Whether it can explain a value that leaves the range.
+
+
+def losses(ref: Precision, opt: Precision) -> Iterator[Loss]:
     """Where opt is coarser than ref."""
     ours, theirs = coarsest(opt.sums), coarsest(ref.sums)
     if ours and theirs and ours.fraction_bits < theirs.fraction_bits:
-        yield f"opt adds in {ours.name}, and ref in {theirs.name}", opt.sums[ours]
+        yield Loss(f"opt adds in {ours.name}, and ref in {theirs.name}", opt.sums[ours], ours.bias < theirs.bias)
     else:
         ours = None
     for fmt, location in opt.formats.items():
         coarser = all(fmt.fraction_bits < own.fraction_bits for own in ref.formats)
-        if fmt is not ours and ref.formats and (coarser or all(fmt.bias < own.bias for own in ref.formats)):
+        shorter = all(fmt.bias < own.bias for own in ref.formats)
+        if fmt is not ours and ref.formats and (coarser or shorter):
             verb = (
                 "computes in"
                 if fmt in opt.arithmetic
@@ -133,8 +141,8 @@ def losses(ref: Precision, opt: Precision) -> Iterator[tuple[str, Location | Non
                 if fmt in opt.intermediates
                 else "rounds operands to"
             )
-            yield f"opt {verb} {fmt.name}, and ref keeps {(coarsest(ref.formats) or fmt).name}", location
+            yield Loss(f"opt {verb} {fmt.name}, and ref keeps {(coarsest(ref.formats) or fmt).name}", location, shorter)
     if names := [own for own in opt.approximations if own not in ref.approximations]:
-        yield f"opt uses {', '.join(names)}, and ref does not", opt.approximations[names[0]]
+        yield Loss(f"opt uses {', '.join(names)}, and ref does not", opt.approximations[names[0]])
     if True in opt.flushes and True not in ref.flushes:
-        yield "opt flushes subnormal numbers to zero, and ref does not", opt.flushes[True]
+        yield Loss("opt flushes subnormal numbers to zero, and ref does not", opt.flushes[True], True)

@@ -1,0 +1,1 @@
+"""Kernel contracts: what a kernel promises, held to clause by clause."""

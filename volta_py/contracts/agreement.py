@@ -1,0 +1,95 @@
+"""That opt computes what the reference does: the functional clause, and the classes that ask it at many points."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from volta_py.contracts.bench import Bench, Conclusion, Sample, Violated
+from volta_py.contracts.model import Status, Witness
+from volta_py.contracts.oracles import outputs
+from volta_py.contracts.subjects import Subject
+from volta_py.floats.stresses import ORDINARY, values_of
+from volta_py.limits import Undecided
+from volta_py.replay import ieee
+from volta_py.replay.data import Data
+from volta_py.results import Verdict
+
+_ENLARGEMENTS = (2, 16, 256)
+
+
+def counterexample(subject: Subject) -> Sample:
+    evidence = subject.analysis.evidence
+    assert evidence is not None
+    return Sample("the prover's counterexample", evidence.ordinary() if evidence.data is None else evidence.data)
+
+
+def require_safe(bench: Bench, subject: Subject) -> None:
+    if defects := subject.defects("opt"):
+        sample = counterexample(subject)
+        raise Violated(str(defects[0].kind), bench.witness(sample), sample.data, defects)
+
+
+def same_bits(bench: Bench) -> bool:
+    """Whether no run can tell opt from the oracle."""
+    return (
+        bench.subject.analysis.result.bit_identical
+        and bench.clause.oracle == "ref"
+        and not bench.clause.protocol.freivalds
+    )
+
+
+def agrees(bench: Bench) -> Conclusion:
+    subject, result = bench.subject, bench.subject.analysis.result
+    require_safe(bench, subject)
+    for defect in subject.defects("ref")[:1]:
+        raise Undecided(f"the reference has a defect: {defect.message}", defect.hint, *defect.locations)
+    if same_bits(bench) or (subject.equivalent and bench.clause.tolerance is None):
+        return Status.PROVED, "bit-identical to the reference" if same_bits(
+            bench
+        ) else "equal to the reference over the reals"
+    if result.verdict is Verdict.NOT_EQUIVALENT:
+        sample, example = counterexample(subject), result.counterexample
+        assert example is not None
+        if bench.clause.tolerance is None or None in (example.ref, example.opt):
+            witness = Witness(sample.about, subject.point, example.tensor, example.index, example.ref, example.opt)
+            raise Violated("not-equivalent", witness, sample.data, result.findings[:1])
+        bench.measure([sample, *_enlarged(bench, sample)])
+    elif bench.clause.tolerance is None:
+        raise Undecided(result.summary if result.findings else "there is no [[ref]] to be equal to", "")
+    bench.measure(bench.samples(ORDINARY))
+    known = {
+        Verdict.EQUIVALENT: "proved equal to the reference over the reals",
+        Verdict.SAFE: "proved free of defects",
+        Verdict.NOT_EQUIVALENT: f"not equal to the reference over the reals: {result.summary}",
+    }
+    return Status.TESTED, f"within tolerance, and {known.get(result.verdict, f'not proved: {result.summary}')}"
+
+
+def _enlarged(bench: Bench, sample: Sample) -> Iterator[Sample]:
+    """A counterexample is shrunk, so it may show the least of a difference."""
+    for factor in _ENLARGEMENTS:
+        data: Data = {
+            name: values_of(
+                ieee.to_numbers(np.append(own.bits, own.default), own.format) * factor, bench.input(name), own.indices
+            )
+            if own.format.is_float and bench.input(name).shape
+            else own
+            for name, own in sample.data.items()
+        }
+        yield Sample(f"{sample.about} times {factor}", data)
+
+
+def all_agree(bench: Bench) -> Conclusion:
+    """With the oracle, and with the first point that has the same inputs and the same reference."""
+    conclusion, case = agrees(bench), bench.subject.case
+    shared = [(name, own.dtype, own.shape, own.role) for name, own in case.tensors.items() if own.role != "scratch"]
+    others = [own for own in bench.subject.point.split(", ") if own.partition("=")[0] not in bench.clause.over]
+    first = bench.tally.first.setdefault(repr((shared, case.ref, others if bench.clause.over else ())), bench)
+    if first is bench or bench.clause.tolerance is None or (same_bits(first) and same_bits(bench)):
+        return conclusion
+    for about, data in bench.samples(ORDINARY):
+        sample = Sample(f"{about}, going by {first.subject.point}", data)
+        bench.hold(sample, bench.run(sample), bench.finite(outputs(first.run(sample))))
+    return Status.TESTED, conclusion[1]

@@ -1,0 +1,197 @@
+"""Where a clause is measured: draws inputs, runs a side on the emulator or a GPU, and holds it to an oracle."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from volta_py.case import fields
+from volta_py.contracts.freivalds import doubtful_rows
+from volta_py.contracts.model import Clause, Status, Tolerance, Witness
+from volta_py.contracts.oracles import Expected, Numbers, Reals, allowed, numbers, outputs
+from volta_py.contracts.subjects import Subject
+from volta_py.floats.stresses import Stress, stressed
+from volta_py.limits import Undecided
+from volta_py.machine.scheduler import Plan
+from volta_py.replay import gpu
+from volta_py.replay.data import Data
+from volta_py.replay.emulator import Emulation, emulate, shown
+from volta_py.report.text import number
+from volta_py.results import CaseError, Finding
+from volta_py.terms.inputs import Input, element_name, unravel
+from volta_py.trials import index_ranges
+
+_VARIED = 1 << 26  # Later elements of an input all hold one value.
+_CONFIRMATIONS = 8
+Conclusion = tuple[Status, str]
+
+
+class Sample(NamedTuple):
+    about: str
+    data: Data
+
+
+class Violated(Exception):
+    def __init__(self, detail: str, witness: Witness, data: Data, findings: Iterable[Finding] = ()) -> None:
+        super().__init__(detail)
+        self.witness, self.data, self.findings = witness, data, tuple(findings)
+
+
+@dataclass
+class Tally:
+    """Of all the runs for one clause."""
+
+    runs: int = 0
+    judged: int = 0  # Elements, or traps.
+    closest: tuple[float, float, float] | None = (
+        None  # How much of the tolerance was used, the residual, the tolerance.
+    )
+    device: str | None = None
+    inputs: Any = field(default_factory=hashlib.sha256)
+    first: dict[object, Bench] = field(default_factory=dict)  # By the names that `over` leaves alone.
+
+
+class Bench:
+    def __init__(self, subject: Subject, clause: Clause, tally: Tally) -> None:
+        self.subject, self.clause, self.tally = subject, clause, tally
+        self.case, self.settings, self.tolerance = subject.bound, clause.settings, clause.tolerance or Tolerance()
+
+    def input(self, name: str) -> Input:
+        if name not in self.case.inputs.by_name:
+            raise fields.unknown("symbolic input", name, self.case.inputs.by_name)
+        return self.case.inputs.by_name[name]
+
+    def targets(self) -> list[str]:
+        """The float inputs that the clause names, or else all the float tensors."""
+        floats = [name for name, own in self.case.inputs.by_name.items() if own.format.is_float and own.shape]
+        names: list[str] = self.settings.get("tensors", floats)
+        if not names or not all(self.input(own).format.is_float for own in names):
+            raise CaseError(f"{self.clause.name} needs inputs that are floats")
+        return names
+
+    def samples(self, stresses: Iterable[Stress], targets: Collection[str] | None = None) -> Iterator[Sample]:
+        inputs, protocol = self.case.inputs, self.clause.protocol
+        varied = {name: np.arange(min(own.count, _VARIED)) for name, own in inputs.by_name.items()}
+        whose = "values" + (f" of {' and '.join(f'`{own}`' for own in targets)}" if targets else "")
+        for stress in stresses:
+            for seed in range(protocol.seed, protocol.seed + protocol.samples):
+                data = stressed(stress, seed, inputs, index_ranges(self.case.buffers), varied, targets)
+                yield Sample(f"{whose} {stress.name}", data)
+
+    def attempt(self, sample: Sample, side: str = "opt", plan: Plan | None = None, emulated: bool = False) -> Emulation:
+        """A GPU picks its own schedule, and does not tell a trap from a stray access."""
+        launches, buffers, deadline = self.case.sides.get(side), self.case.buffers, self.subject.deadline
+        if launches is None:
+            raise CaseError(f"{self.clause.name} needs a [[ref]] here")
+        deadline.stage = self.clause.name
+        deadline.check("measuring")
+        if emulated or self.clause.protocol.device == "emulator" or any(own.recipe for own in launches):
+            device, run = "emulator", emulate(side, launches, buffers, sample.data, deadline, plan)
+        else:
+            wanted = {
+                name: range(math.prod(own.shape)) for name, own in buffers.items() if own.role in ("out", "inout")
+            }
+            try:
+                device, run = gpu.launch(side, launches, buffers, sample.data, wanted, deadline.remaining())
+            except gpu.NoResult as failure:
+                raise Undecided(f"{failure.outcome}: {failure}", "") from None
+        if side == "opt":
+            self.tally.runs, self.tally.device = self.tally.runs + 1, device
+            for name, values in sample.data.items():
+                self.tally.inputs.update(
+                    repr((name, values.default)).encode() + values.indices.tobytes() + values.bits.tobytes()
+                )
+        return run
+
+    def run(self, sample: Sample, side: str = "opt", plan: Plan | None = None, emulated: bool = False) -> Emulation:
+        run = self.attempt(sample, side, plan, emulated)
+        self.require_sound(sample, run.findings, side)
+        return run
+
+    def require_sound(self, sample: Sample, findings: list[Finding], side: str = "opt") -> None:
+        for finding in findings[:1]:
+            if side == "opt" and finding.kind.exit_status == 1:
+                raise Violated(f"{finding.kind}, with {sample.about}", self.witness(sample), sample.data, [finding])
+            raise Undecided(f"{side} gave no result: {finding.message}", finding.hint, *finding.locations)
+
+    def witness(self, sample: Sample) -> Witness:
+        return Witness(sample.about, self.subject.point)
+
+    @cached_property
+    def reals(self) -> Reals:
+        return Reals(self.subject)
+
+    def expected(self, sample: Sample) -> Expected:
+        """Without the elements that the oracle gives no finite value."""
+        exact = self.clause.oracle == "exact"
+        return self.finite(self.reals(sample.data) if exact else outputs(self.run(sample, "ref")))
+
+    def finite(self, expected: Expected) -> Expected:
+        highest = {name: self.case.buffers[name].format.highest for name in expected}
+        return {name: own.where(abs(own.values) <= highest[name]) for name, own in expected.items()}
+
+    def measure(self, samples: Iterable[Sample]) -> None:
+        """Hold opt to the clause's oracle and tolerance."""
+        protocol = self.clause.protocol
+        for sample in samples:
+            run = self.run(sample)
+            if not protocol.freivalds:
+                self.hold(sample, run, self.expected(sample))
+                continue
+            for rows in doubtful_rows(run, protocol, self.tolerance, self.tally.runs):
+                self.subject.deadline.check("recomputing rows")
+                self.hold(sample, run, self.finite({protocol.freivalds.result: rows}))
+
+    def hold(self, sample: Sample, run: Emulation, expected: Expected, tolerance: Tolerance | None = None) -> None:
+        """A NaN or an infinity in `expected` must be met exactly."""
+        for name, own in expected.items():
+            self._hold(sample, run, name, own, tolerance or self.tolerance)
+
+    def _hold(self, sample: Sample, run: Emulation, name: str, expected: Numbers, tolerance: Tolerance) -> None:
+        buffer, tally = self.case.buffers[name], self.tally
+        bits, present = run.final(name, expected.indices)
+        if any(own.blocks for own in self.case.sides["opt"]):  # Other blocks may write the rest.
+            written = np.isin(expected.indices, run.written[name].indices if name in run.written else [])
+            expected, bits, present = expected.where(written), bits[written], present[written]
+        got, want = np.where(present, numbers(bits, buffer.format), np.nan), expected.values.copy()
+
+        def weighed() -> tuple[Any, Any, Any]:
+            with np.errstate(all="ignore"):
+                same = present & ((got == want) | (np.isnan(got) & np.isnan(want)))
+                errors = np.where(same, 0, np.nan_to_num(abs(got - want), nan=np.inf, posinf=np.inf))
+                limits = np.where(np.isfinite(want), allowed(tolerance, want, buffer.format), 0)
+                return np.where(same, 0, errors / limits), errors, limits
+
+        shares, errors, limits = weighed()
+        if expected.surely:
+            suspects = np.argsort(-shares)[: np.count_nonzero(shares > 1)]
+            for at in suspects[:_CONFIRMATIONS].tolist():
+                value = expected.surely(expected.indices.item(at))
+                want[at] = got[at] if value is None else value
+            shares, errors, limits = weighed()
+            shares[suspects[_CONFIRMATIONS:]] = 0
+            if len(suspects) > _CONFIRMATIONS and shares.max() <= 1:
+                raise Undecided(f"the real values of `{name}` could not be worked out closely enough", "")
+        if not len(want):
+            return
+        at, tally.judged = int(shares.argmax()), tally.judged + len(want)
+        tally.closest = max(tally.closest or (-1, 0, 0), (float(shares[at]), float(errors[at]), float(limits[at])))
+        if shares[at] > 1:
+            plain = float if buffer.format.is_float else int
+            index, actual = expected.indices.item(at), shown(plain(got[at])) if present[at] else None
+            should = shown(plain(want[at]))
+            witness = replace(
+                self.witness(sample), tensor=name, index=unravel(index, buffer.shape), expected=should, actual=actual
+            )
+            element = element_name(name, buffer.shape, index)
+            raise Violated(
+                f"`{element}` is {number(actual)} and should be {number(should)}, with {sample.about}",
+                witness,
+                sample.data,
+            )

@@ -1,0 +1,73 @@
+"""The classes of clause: how each is checked, and its keys."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from volta_py.case import fields
+from volta_py.contracts import agreement, exceptions, ordering, precision
+from volta_py.contracts.bench import Bench, Conclusion
+from volta_py.formats import Format
+from volta_py.results import CaseError
+
+
+@dataclass(frozen=True)
+class Class:
+    check: Callable[[Bench], Conclusion]
+    keys: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)  # Each with what reads it.
+    required: tuple[str, ...] = ()
+    measured: bool = False  # Whether it needs a tolerance in numbers.
+    points: int = 1  # The fewest that it means anything at.
+
+
+def _float_format(given: Any) -> Format:
+    if not (fmt := fields.dtype(given)).is_float:
+        raise CaseError(f"expected a float format, not {fmt.name}")
+    return fmt
+
+
+def _small(given: Any) -> int:
+    if abs(power := fields.integer(given, -math.inf)) > 1000:
+        raise CaseError(f"{power} is too large an exponent")
+    return power
+
+
+_TENSORS = {"tensors": fields.paths}
+_POLICY = fields.choice("propagate", "mask", "raise")
+CLASSES = {
+    "C-PRC-01": Class(precision.accumulator, {"accumulator": _float_format}, ("accumulator",)),
+    "C-PRC-02": Class(precision.cancellation, _TENSORS, measured=True),
+    "C-PRC-03": Class(
+        precision.denormals, {**_TENSORS, "denormals": fields.choice("preserve", "flush")}, ("denormals",)
+    ),
+    "C-PRC-04": Class(
+        precision.scaling,
+        {**_TENSORS, "degree": _small, "powers": lambda own: list(map(_small, fields.items(own)))},
+        measured=True,
+    ),
+    "C-ORD-01": Class(
+        ordering.reduction_error,
+        {"input": fields.text, "terms": lambda own: fields.integer(own, 1), "epsilon": fields.amount},
+        ("input", "terms"),
+    ),
+    "C-ORD-02": Class(
+        ordering.determinism, {"determinism": fields.choice("bitwise", "run-to-run", "none")}, ("determinism",)
+    ),
+    "C-ORD-03": Class(agreement.all_agree, points=2),
+    "C-CMP-01": Class(agreement.agrees),
+    "C-CMP-02": Class(agreement.all_agree, points=2),
+    "C-CMP-03": Class(agreement.agrees, required=("over",)),
+    "C-EXC-01": Class(
+        exceptions.specials,
+        {**_TENSORS, "nan": _POLICY, "infinity": _POLICY, "mask_value": fields.number},
+        measured=True,
+    ),
+    "C-EXC-02": Class(
+        exceptions.indices,
+        {"index": fields.text, "table": fields.text, "policy": fields.choice("raise", "clamp", "zero", "undefined")},
+        ("index", "table", "policy"),
+    ),
+}

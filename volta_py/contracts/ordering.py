@@ -1,0 +1,50 @@
+"""C-ORD-01 and C-ORD-02: what the order of a reduction may change."""
+
+from __future__ import annotations
+
+import itertools
+
+from volta_py.contracts.agreement import require_safe
+from volta_py.contracts.bench import Bench, Conclusion, Sample
+from volta_py.contracts.model import Status, Tolerance
+from volta_py.contracts.oracles import numbers, outputs
+from volta_py.floats.stresses import ALTERNATING, NORMAL, ORDINARY, POSITIVE, SPREAD
+from volta_py.machine.scheduler import Plan
+
+
+def _schedule(backwards: bool) -> Plan:
+    return Plan(one_wave=True, backwards=backwards)
+
+
+def reduction_error(bench: Bench) -> Conclusion:
+    """The oracle is always the real values. The bound is far below the worst case, so no order proves it."""
+    owner, terms = bench.input(bench.settings["input"]), bench.settings["terms"]
+    for sample, backwards in zip(
+        bench.samples([POSITIVE, NORMAL, ALTERNATING, SPREAD]), itertools.cycle((False, True))
+    ):
+        values = sample.data[owner.name]
+        largest, run = abs(numbers(values.bits, values.format)).max(), bench.run(sample, plan=_schedule(backwards))
+        for name, own in bench.finite(bench.reals(sample.data)).items():
+            epsilon = bench.settings.get("epsilon", 0.5 ** bench.case.buffers[name].format.fraction_bits)
+            bench.hold(sample, run, {name: own}, Tolerance(terms * epsilon * largest))
+    return Status.TESTED, f"the error is within {terms:,}·eps·max|{owner.name}|"
+
+
+def determinism(bench: Bench) -> Conclusion:
+    level, subject = bench.settings["determinism"], bench.subject
+    require_safe(bench, subject)
+    steady = subject.examined is not None and subject.examined.steady
+    if steady and (level != "bitwise" or subject.analysis.result.bit_identical):
+        return Status.PROVED, "the same bits under every schedule" + ", and those of the reference" * (
+            level == "bitwise"
+        )
+    tolerance = bench.tolerance if level == "none" else Tolerance()
+    for sample in bench.samples(ORDINARY if level == "none" else [*ORDINARY, SPREAD]):
+        run = bench.run(sample, plan=_schedule(False))
+        if not steady:
+            other = Sample(f"{sample.about}, going by another schedule", sample.data)
+            bench.hold(other, run, outputs(bench.run(other, plan=_schedule(True))), tolerance)
+        if level == "bitwise":
+            bench.hold(sample, run, outputs(bench.run(sample, "ref")), tolerance)
+    kept = {"none": "schedules agree within tolerance", "run-to-run": "schedules gave the same bits"}
+    return Status.TESTED, kept.get(level, "every run gave the reference's bits")
