@@ -1,11 +1,11 @@
 """A side that is run in a second process gives the report that it would have given in the first."""
 
 import contextvars
-import os
 import sys
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
 import volta_py as volta
@@ -22,11 +22,10 @@ def test_the_report_is_the_same(monkeypatch):
     received, receive = [], Ahead._received
     monkeypatch.setattr(Ahead, "_received", lambda self: received.append(receive(self)) or received[-1])
     monkeypatch.setattr(decision, "MOMENT", 0)
-    forking = contextvars.copy_context()
+    forking, before = contextvars.copy_context(), psutil.Process().children()
     forking.run(limits.MAY_FORK.set, True)
     for path in CHECKS[:: len(CHECKS) // 12]:
         assert replace(forking.run(volta.check, path), seconds=0) == replace(volta.check(path), seconds=0), path
     assert len(received) > 8
     assert any(trace.obligations for trace in received)
-    with pytest.raises(ChildProcessError):
-        os.waitpid(-1, os.WNOHANG)
+    assert psutil.Process().children() == before

@@ -11,7 +11,6 @@ import volta_py as volta
 from volta_py.cli.main import main
 from volta_py.contracts.classes import CLASSES
 from volta_py.formats import F32
-from volta_py.limits import Deadline
 from volta_py.replay import gpu
 from volta_py.replay.emulator import emulate
 
@@ -119,8 +118,8 @@ def test_freivalds_needs_no_reference(edited, product, kernel, status):
 
 @pytest.mark.parametrize(("error", "status"), [(0, "tested"), (0.01, "violated")])
 def test_freivalds_finds_one_wrong_element_on_a_device(edited, monkeypatch, error, status):
-    def launch(name, launches, buffers, data, wanted, seconds):
-        run = emulate(name, launches, buffers, data, Deadline(seconds))
+    def launch(name, launches, buffers, data, wanted, deadline):
+        run = emulate(name, launches, buffers, data, deadline)
         run.written["c"].bits[700] = F32.encode(F32.decode(run.written["c"].bits.item(700)) + error)
         return gpu.GpuRun("a stand-in", run)
 

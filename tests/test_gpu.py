@@ -12,6 +12,7 @@ from kernels import HEADER, Kernels
 import volta_py as volta
 from volta_py import Case, Launch, Scalar, Tensor
 from volta_py.formats import F32
+from volta_py.limits import Deadline
 from volta_py.replay import device, witnesses
 from volta_py.replay.data import Values
 from volta_py.replay.packing import pack
@@ -107,7 +108,7 @@ def test_arguments_are_packed_as_c_lays_them_out(tmp_path, monkeypatch):
     [
         ("raise ImportError('no libcuda')", "no GPU", "no libcuda"),
         ("import os; os._exit(9)", "failed", "died with status 9"),
-        ("import time; time.sleep(600)", "failed", "did not end within"),
+        ("import time; time.sleep(600)", "failed", "ran out while running on the GPU"),
     ],
 )
 def test_trouble_in_the_child_is_reported(tmp_path, monkeypatch, stand_in, outcome, detail):
@@ -115,7 +116,9 @@ def test_trouble_in_the_child_is_reported(tmp_path, monkeypatch, stand_in, outco
     monkeypatch.syspath_prepend(tmp_path)
     with Request.of_check(NO_RESCALE, None, {}).bound() as case:
         data = {"x": Values(F32, np.array([0]), np.array([0]))}
-        replay = witnesses.on_gpu(case.sides, case.buffers, data, ("y", 0), 0.5 if "sleep" in stand_in else 60)
+        replay = witnesses.on_gpu(
+            case.sides, case.buffers, data, ("y", 0), Deadline(0.5 if "sleep" in stand_in else 60)
+        )
     assert replay.outcome == outcome and detail in replay.detail
 
 

@@ -30,6 +30,7 @@ class AuditOptions(TypedDict, total=False):
     blocks: Sequence[Extent] | None
     args: Mapping[Any, Any] | None
     timeout: float
+    memory: str | float | None
     strict: bool
     exact_constants: bool
     witness: Path | None
@@ -69,6 +70,7 @@ class CheckOptions(AuditOptions, total=False):
 
 class ContractOptions(TypedDict, total=False):
     timeout: float
+    memory: str | float | None
     gpu: bool
     trace: Path | None
     witness: Path | None

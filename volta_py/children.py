@@ -1,4 +1,4 @@
-"""Runs a child process under the limits of the check, and leaves none of its descendants behind."""
+"""Holds child processes to the limits of a check, and leaves none of their descendants behind."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 
-from volta_py.limits import Deadline
+from volta_py.limits import Deadline, OutOfBudget, out_of_memory, out_of_time
+from volta_py.resources import Family, default_memory
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _FIRST_POLL, _PARTING_SECONDS = 0.02, 0.3, 0.3
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 def run(
@@ -23,37 +26,67 @@ def run(
     environment: Mapping[str, str] | None = None,
 ) -> tuple[int, str, str]:
     """The exit status, the standard output and the standard error."""
-    pipe, given = subprocess.PIPE, text.encode() or None
-    with subprocess.Popen(
-        command,
-        stdin=pipe if given else subprocess.DEVNULL,
-        stdout=pipe,
-        stderr=pipe,
-        cwd=folder,
-        env={**os.environ, **(environment or {})},
-        start_new_session=True,
-    ) as child:
+    import tempfile
+
+    with tempfile.TemporaryFile() as given:
+        given.write(text.encode())
+        given.seek(0)
+        pipe, variables = subprocess.PIPE, {**os.environ, **(environment or {})}
+        child = subprocess.Popen(command, stdin=given, stdout=pipe, stderr=pipe, cwd=folder, env=variables)
+    with child:
+        family = Family(child.pid)
         try:
             while True:
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    output, errors = child.communicate(given, _POLL_SECONDS)
+                    output, errors = child.communicate(timeout=_POLL_SECONDS)
                     return child.returncode, output.decode(errors="replace"), errors.decode(errors="replace")
-                given = None
                 deadline.check(activity)
+                deadline.memory.check(activity, elsewhere=family.resident())
         finally:
             if child.returncode is None:
-                kill(child)
+                family.kill()
 
 
-def kill(child: subprocess.Popen[bytes]) -> None:
-    """For one that was started in a new session. It first gets a moment to end the sessions that it started."""
-    if child.returncode is not None:
-        return
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        child.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(_POLL_SECONDS * 3)
-        os.killpg(child.pid, signal.SIGKILL) if os.name == "posix" else child.kill()
+def overrun(
+    family: Family, seconds: float, grace: float, memory: int | None, done: Callable[[float], bool]
+) -> OutOfBudget | None:
+    """Waits for a process that runs a check, and kills it if it breaks a limit.
+
+    It has `grace` seconds more in which to stop itself. `done(seconds)` waits for it at most that long.
+    """
+    last, wait = time.monotonic() + seconds + grace, _FIRST_POLL
+    while not done(wait):
+        memory, wait = memory or default_memory() + family.resident(), _POLL_SECONDS
+        if (late := time.monotonic() > last) or family.resident() > memory:
+            family.kill()
+            return out_of_time(seconds, "") if late else out_of_memory(memory, "")
+    return None
+
+
+def end(pid: int, family: Family, done: Callable[[float], bool]) -> None:
+    """A process that runs a check first gets a moment to remove its temporary files."""
+    family.relist()
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGTERM)
+    done(_PARTING_SECONDS)
+    family.kill()
+
+
+def follow_parent() -> None:
+    """Have this process killed when the thread that started it ends, even if that is killed."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def adopt_orphans() -> None:
+    """Have descendants that lose their parents become this process's children."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
 
 
 def cores() -> int:

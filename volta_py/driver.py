@@ -18,7 +18,7 @@ from volta_py.parts import combined
 from volta_py.prover.judge import Judge
 from volta_py.report.text import place
 from volta_py.request import Request
-from volta_py.results import Finding, Outcome, Result, Scope, Verdict, VoltaError
+from volta_py.results import Finding, Outcome, Result, Scope, Verdict, VoltaError, stopped_result
 from volta_py.terms.precision import losses
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def analyse(request: Request) -> Analysis:
     try:
         noun, parts = request.parts()
     except Undecided as limit:
-        return _stopped(limit.finding)
+        return stopped_at(limit.finding)
     if len(parts) == 1:
         return _whole(replace(*parts.values(), deadline=request.deadline))
     results, shown, witness = dict[str, Result](), None, request.witness
@@ -62,7 +62,7 @@ def analyse(request: Request) -> Analysis:
         except VoltaError as error:
             if noun != "kernels":
                 raise
-            analysis = _stopped(Finding(Verdict.UNKNOWN, "this kernel was not run", hint=str(error)))
+            analysis = stopped_at(Finding(Verdict.UNKNOWN, "this kernel was not run", hint=str(error)))
         results[name] = analysis.result
         if shown is None or list(Verdict).index(analysis.result.verdict) < list(Verdict).index(shown.result.verdict):
             shown = analysis
@@ -75,8 +75,8 @@ def analyse(request: Request) -> Analysis:
     return shown._replace(result=result)
 
 
-def _stopped(finding: Finding) -> Analysis:
-    return Analysis(Result(finding.kind, finding.message, Scope(), findings=(finding,)))
+def stopped_at(finding: Finding) -> Analysis:
+    return Analysis(stopped_result(finding))
 
 
 def _whole(request: Request) -> Analysis:
@@ -84,7 +84,7 @@ def _whole(request: Request) -> Analysis:
         with request.bound() as case, _without_cycle_collection():
             return _analyse(case, request)
     except Undecided as limit:  # Before there is even a case.
-        return _stopped(limit.finding)
+        return stopped_at(limit.finding)
 
 
 def _analyse(case: BoundCase, request: Request, underflows: bool = False) -> Analysis:

@@ -47,7 +47,9 @@ class Evidence:
         if self.request.witness is not None:
             self.save(self.request.witness)
         if self.request.gpu and (example := self.decision.counterexample) and self.data is not None:
-            replay = witnesses.on_gpu(self.case.sides, self.case.buffers, self.data, self._element())
+            replay = witnesses.on_gpu(
+                self.case.sides, self.case.buffers, self.data, self._element(), self.request.deadline
+            )
             self.decision.counterexample = replace(example, gpu=replay)
 
     def extent(self) -> Differences | None:

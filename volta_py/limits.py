@@ -5,13 +5,19 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cached_property
 
+from volta_py.resources import default_memory, resident
 from volta_py.results import Finding, Location, Verdict
 
 DEFAULT_TIMEOUT = 600.0
+_SAMPLE_SECONDS, _FIRST_SAMPLE = 0.02, 0.5
+_HEADROOM = 0.9  # A run stops itself at this part of its memory, so that it can still say where it was.
 EARLY_TESTS = "early tests"  # The name of an alarm.
 # Only the command line forks: a library cannot know what threads and devices its process holds.
 MAY_FORK = ContextVar("may fork", default=False)
+# Whether all of this process's memory is the check's, and another process holds it to its limits.
+SUPERVISED = ContextVar("supervised", default=False)
 # Told, many times a second, what a run is doing.
 LISTENER: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 FEWER = "Use smaller sizes, or pick blocks with `--blocks 0,0` or with `blocks = [[0, 0, 0]]` in a case file."
@@ -43,9 +49,50 @@ def too_large(blocks: int, reason: str = "") -> OutOfBudget:
     )
 
 
+def out_of_time(seconds: float, activity: str, *locations: Location) -> OutOfBudget:
+    message = f"the time limit of {seconds:g} s ran out" + f" while {activity}" * bool(activity)
+    return OutOfBudget(message, FEWER.replace("Use", "Raise --timeout, use"), *locations)
+
+
+def out_of_memory(size: int, activity: str, *locations: Location) -> OutOfBudget:
+    message = f"the memory limit of {size >> 20:,} MiB ran out" + f" while {activity}" * bool(activity)
+    return OutOfBudget(message, FEWER.replace("Use", "Raise --memory, use"), *locations)
+
+
+class Allowance:
+    """The memory that a check may add to its process. With no `size` it is most of what the machine has left."""
+
+    def __init__(self, size: int | None = None) -> None:
+        self.given = size
+        self._base = 0 if SUPERVISED.get() else resident()
+        self._due = time.monotonic() + _FIRST_SAMPLE * SUPERVISED.get()  # A small check is over before it measures.
+
+    @cached_property
+    def size(self) -> int:
+        return self.given or default_memory() + self.used()
+
+    def used(self) -> int:
+        return max(resident() - self._base, 0)
+
+    def left(self) -> int:
+        return self.size - self.used()
+
+    def check(self, activity: str, *locations: Location, elsewhere: int = 0) -> None:
+        """`elsewhere` is what child processes hold."""
+        if elsewhere or time.monotonic() >= self._due:
+            if self.used() + elsewhere > self.size * _HEADROOM:
+                raise out_of_memory(self.size, activity, *locations)
+            self._due = time.monotonic() + _SAMPLE_SECONDS
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Allowance, (self.given,)
+
+
 class Deadline:
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
+    """The time and the memory that a run has."""
+
+    def __init__(self, seconds: float, memory: Allowance | None = None) -> None:
+        self.seconds, self.memory = seconds, memory or Allowance()
         self.stage = ""  # Where the whole check has got to.
         self.listener = LISTENER.get()
         # By name: actions that are taken once, if the run is still going after so many seconds.
@@ -54,16 +101,16 @@ class Deadline:
 
     def share(self, least: float, stage: str, proportion: float = 1) -> Deadline:
         """Time for something that a verdict can do without: `least` seconds, and a part of the run so far."""
-        part = Deadline(min(self.remaining(), least + self.elapsed() * proportion))
+        part = Deadline(min(self.remaining(), least + self.elapsed() * proportion), self.memory)
         part.stage = stage
         return part
 
     def restarted(self, seconds: float | None = None) -> Deadline:
-        return Deadline(self.seconds if seconds is None else seconds)
+        return Deadline(self.seconds if seconds is None else seconds, self.memory)
 
     def __reduce__(self) -> tuple[object, ...]:
         """In another process, the time starts again."""
-        return Deadline, (self.seconds,)
+        return Deadline, (self.seconds, self.memory)
 
     def hasten(self, name: str, due: float) -> None:
         if name in self.alarms:
@@ -84,8 +131,5 @@ class Deadline:
         if self.listener:
             self.listener(f"{self.stage}: {activity}" if self.stage else activity)
         if self.remaining() <= 0:
-            raise OutOfBudget(
-                f"the time limit of {self.seconds:g} s ran out while {activity}",
-                FEWER.replace("Use", "Raise --timeout, use"),
-                *locations,
-            )
+            raise out_of_time(self.seconds, activity, *locations)
+        self.memory.check(activity, *locations)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from volta_py.case import fields
 from volta_py.case.model import Case, Launch, Spec, Tuned
 from volta_py.files import require_folder
-from volta_py.limits import DEFAULT_TIMEOUT, Deadline
+from volta_py.limits import DEFAULT_TIMEOUT, Allowance, Deadline
 from volta_py.results import CaseError
 
 if TYPE_CHECKING:
@@ -29,12 +29,18 @@ def is_case(subject: Any) -> bool:
     return isinstance(subject, Case) or (is_file(subject) and os.fspath(subject).lower().endswith(".toml"))
 
 
-def deadline_of(settings: dict[str, Any]) -> Deadline:
-    """Takes the limits out of the settings."""
+def limits_of(settings: dict[str, Any]) -> tuple[float, int | None]:
+    """Takes the seconds and the bytes out of the settings."""
     with fields.within("timeout"):
         if not (seconds := fields.number(settings.pop("timeout", DEFAULT_TIMEOUT))) > 0:
             raise CaseError("expected a positive number of seconds")
-    return Deadline(seconds)
+    with fields.within("memory"):
+        return seconds, None if (size := settings.pop("memory", None)) is None else fields.size(size)
+
+
+def deadline_of(settings: dict[str, Any]) -> Deadline:
+    seconds, size = limits_of(settings)
+    return Deadline(seconds, Allowance(size))
 
 
 def _side(given: Any) -> Any:
@@ -211,7 +217,7 @@ class Request:
         """Complaints that are made inside name the case file."""
         from volta_py.case.bind import Modules, bind
 
-        modules = Modules()
+        modules = Modules(self.deadline)
         case, inferred = self.prepared(modules)
         with self._within_origin():
             yield bind(case, self.compares, modules, inferred)

@@ -161,3 +161,8 @@ class Result:
     def to_json(self) -> str:
         """The JSON text that `--json` prints."""
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+
+def stopped_result(finding: Finding) -> Result:
+    """Of a check that got no further than this."""
+    return Result(finding.kind, finding.message, Scope(), findings=(finding,))

@@ -13,6 +13,7 @@ from volta_py.case.buffers import Buffer
 from volta_py.case.fields import within
 from volta_py.case.model import Case, Launch, Ptx, Scalar, Tensor
 from volta_py.formats import PTX_TYPES, U64, Format
+from volta_py.limits import Deadline
 from volta_py.ptx.link import link
 from volta_py.ptx.names import find_kernel, plain_name
 from volta_py.ptx.parser import Module
@@ -74,7 +75,8 @@ class BoundLaunch:
 class Modules:
     """Reads and links each file and kernel once."""
 
-    def __init__(self) -> None:
+    def __init__(self, deadline: Deadline | None = None) -> None:
+        self._deadline = deadline
         self._modules: dict[str | Ptx, Module] = {}
         self._programs: dict[Function, Program] = {}
 
@@ -92,7 +94,7 @@ class Modules:
 
     def program(self, module: Module, kernel: Function) -> Program:
         if kernel not in self._programs:
-            self._programs[kernel] = link(module, kernel)
+            self._programs[kernel] = link(module, kernel, deadline=self._deadline)
         return self._programs[kernel]
 
 

@@ -15,6 +15,7 @@ from volta_py.formats import DTYPES, Format
 from volta_py.results import CaseError
 
 T = TypeVar("T")
+_LEAST_MIB = 128
 _ALIASES = {
     **{"half": "f16", "float": "f32", "double": "f64", "int": "s32", "bfloat16": "bf16"},
     **{"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"},
@@ -112,6 +113,14 @@ def amount(value: Any) -> float:
     if not 0 <= (parsed := number(value)) < math.inf:
         raise CaseError(f"expected a finite number that is not negative, not {value!r}")
     return parsed
+
+
+def size(value: Any) -> int:
+    """In bytes, from `"4G"` or `"512 MiB"`. A bare number is in MiB."""
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?(?:([mgt])(?:i?b)?)?", str(value).strip().lower())
+    if not match or not _LEAST_MIB <= (mebibytes := float(match[1]) * 1024 ** "mgt".index(match[2] or "m")) < 1 << 30:
+        raise CaseError(f"expected a size such as 4G or 512M, of at least {_LEAST_MIB}M, not {value!r}")
+    return int(mebibytes * (1 << 20))
 
 
 def choice(*known: str) -> Callable[[Any], str]:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from volta_py.files import require_folder, write_text
-from volta_py.limits import Undecided
 from volta_py.report import text
 from volta_py.request import Request, deadline_of
 from volta_py.results import SCHEMA, CaseError, Finding, Outcome
+
+if TYPE_CHECKING:
+    from volta_py.driver import Analysis
 
 Printed = tuple[int, str]
 
@@ -24,18 +25,27 @@ def _findings(findings: list[Finding]) -> list[str]:
     return [line for finding in findings for line in text.finding_lines(finding)]
 
 
-def _analyse(options: dict[str, Any], as_json: bool) -> Printed:
-    from volta_py.driver import analyse
-
+def _targets(options: dict[str, Any]) -> dict[str, str]:
     targets = {name: target for name in ("sarif", "html") if (target := options.pop(name))}
     for target in targets.values():
         if target != "-":
             require_folder(target)
+    return targets
+
+
+def _analyse(options: dict[str, Any], as_json: bool) -> Printed:
+    from volta_py.driver import analyse
+
+    targets = _targets(options)
     if "file" in options:
         request = Request.of_audit(options.pop("file"), options)
     else:
         request = Request.of_check(options.pop("ref"), options.pop("opt"), options)
-    result, case, evidence, _ = analyse(request)
+    return _reports(analyse(request), targets, as_json)
+
+
+def _reports(analysis: Analysis, targets: dict[str, str], as_json: bool) -> Printed:
+    result, case, evidence, _ = analysis
     printed = result.to_json() if as_json else text.render(result)
     for name, target in targets.items():
         from volta_py.report import html, sarif
@@ -109,24 +119,13 @@ def _contract(options: dict[str, Any], as_json: bool) -> Printed:
     return status, text.printable(calibration_lines(results, status))
 
 
-def _bounded(command: Callable[[dict[str, Any], bool], Printed]) -> Callable[[dict[str, Any], bool], Printed]:
-    """A file can be beyond the model before anything is run."""
+def stopped(finding: Finding, options: dict[str, Any], as_json: bool) -> Printed:
+    """For a command that met a limit before it had any answer."""
+    if "sarif" in options:
+        from volta_py.driver import stopped_at
 
-    def bounded(options: dict[str, Any], as_json: bool) -> Printed:
-        try:
-            return command(options, as_json)
-        except Undecided as limit:
-            findings = [limit.finding]
-            return 3, _json(findings=list(map(asdict, findings))) if as_json else text.printable(_findings(findings))
-
-    return bounded
+        return _reports(stopped_at(finding), _targets(options), as_json)
+    return 3, _json(findings=[asdict(finding)]) if as_json else text.printable(_findings([finding]))
 
 
-COMMANDS = {
-    "check": _analyse,
-    "audit": _analyse,
-    "run": _bounded(_run),
-    "replay": _bounded(_replay),
-    "show": _bounded(_show),
-    "contract": _contract,
-}
+COMMANDS = {"check": _analyse, "audit": _analyse, "run": _run, "replay": _replay, "show": _show, "contract": _contract}

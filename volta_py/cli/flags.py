@@ -112,6 +112,7 @@ def _parser() -> argparse.ArgumentParser:
         own.add_argument(
             "--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="then answer `unknown`"
         )
+        own.add_argument("--memory", metavar="SIZE", help="such as 4G; likewise (default: most of what is free)")
         if not proves:
             return own
         own.add_argument(

@@ -6,6 +6,7 @@ import contextlib
 import gc
 import json
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -14,7 +15,9 @@ from typing import Any, NoReturn
 from volta_py.children import cores
 from volta_py.cli import flags
 from volta_py.cli.progress import progress
-from volta_py.limits import MAY_FORK
+from volta_py.cli.supervisor import Supervisor
+from volta_py.limits import FEWER, MAY_FORK, OutOfBudget, Undecided
+from volta_py.request import limits_of
 from volta_py.results import SCHEMA, VoltaError
 
 BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 2, 4, 130
@@ -25,19 +28,24 @@ def command() -> NoReturn:
     if sys.argv[1:2] != ["test"]:
         gc.disable()
     MAY_FORK.set(cores() > 1)
-    status = main()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    status = main(supervised=sys.platform == "linux")
     with contextlib.suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()
     os._exit(status)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    # No BLAS routine is used, and starting its threads costs more than a small check.
+def main(arguments: Sequence[str] | None = None, supervised: bool = False) -> int:
+    # Starting BLAS's threads costs more than a small check.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     arguments = sys.argv[1:] if arguments is None else arguments
+    supervisor = Supervisor(supervised)
     try:
-        return _run(flags.parse(arguments))
+        return _run(flags.parse(arguments), supervisor)
     except VoltaError as error:
         status, message = BAD_INPUT, str(error)
     except KeyboardInterrupt:
@@ -45,13 +53,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         traceback.print_exc()
         status, message = INTERNAL_ERROR, f"internal error, which is a bug in volta: {error!r}"
+    finally:
+        supervisor.release()
     print(f"volta: {message}", file=sys.stderr)
     if "--json" in arguments:
         print(json.dumps({"schema": SCHEMA, "error": message}))
     return status
 
 
-def _run(options: dict[str, Any]) -> int:
+def _run(options: dict[str, Any], supervisor: Supervisor) -> int:
     if options.pop("version"):
         from importlib.metadata import version
 
@@ -62,10 +72,17 @@ def _run(options: dict[str, Any]) -> int:
         from volta_py.cli.suite import run_suite
 
         return run_suite(options.pop("paths"), as_json, options)
-    from volta_py.cli.commands import COMMANDS
+    from volta_py.cli.commands import COMMANDS, stopped
 
-    with progress(sys.stderr):
-        status, text = COMMANDS[command](options, as_json)
+    try:
+        supervisor.start(*limits_of(dict(options)))
+        with progress(sys.stderr):
+            status, text = COMMANDS[command](dict(options), as_json)
+    except Undecided as limit:
+        status, text = stopped(limit.finding, options, as_json)
+    except MemoryError:
+        status, text = stopped(OutOfBudget("memory ran out", FEWER).finding, options, as_json)
+    supervisor.release()
     with contextlib.suppress(BrokenPipeError):  # The reader, such as `head`, has seen enough.
         print(text)
     return status

@@ -32,4 +32,9 @@ def progress(stream: TextIO) -> Iterator[None]:
     finally:
         LISTENER.reset(token)
         if shown:
-            print(_CLEAR, end="", file=stream, flush=True)
+            erase(stream)
+
+
+def erase(stream: TextIO) -> None:
+    if stream.isatty():
+        print(_CLEAR, end="", file=stream, flush=True)

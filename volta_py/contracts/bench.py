@@ -98,7 +98,7 @@ class Bench:
                 name: range(math.prod(own.shape)) for name, own in buffers.items() if own.role in ("out", "inout")
             }
             try:
-                device, run = gpu.launch(side, launches, buffers, sample.data, wanted, deadline.remaining())
+                device, run = gpu.launch(side, launches, buffers, sample.data, wanted, deadline)
             except gpu.NoResult as failure:
                 raise Undecided(f"{failure.outcome}: {failure}", "") from None
         if side == "opt":

@@ -155,12 +155,8 @@ class Accuracy:
 
     def _report(self, loss: _Loss, data: Data, stress: Stress, targets: list[str]) -> None:
         decision, (pair, real, ref, opt) = self.decision, loss
-        causes = [
-            own
-            for own in losses(decision.precisions["ref"], decision.precisions["opt"])
-            if own.overflows or math.isfinite(opt)
-        ]
         kind = stress.kind if math.isfinite(opt) or stress.kind == "cancellation" else "range"
+        causes = [own for own in losses(decision.precisions["ref"], decision.precisions["opt"]) if kind in own.explains]
         whose = " and ".join(f"`{own}`" for own in targets) or "the inputs"
         lines = [f"A loss of {kind}, with values of {whose} {stress.name}. `--witness FILE.npz` saves them."]
         lines += [f"Perhaps because {own.text}." for own in causes]

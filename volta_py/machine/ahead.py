@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from volta_py.children import follow_parent
 from volta_py.limits import Deadline
 from volta_py.results import Finding
 from volta_py.terms.inputs import Inputs
@@ -39,6 +40,7 @@ class Ahead:
         except OSError:
             return
         if not self._child:
+            follow_parent()
             self._pipe.close()
             deadline.listener, deadline.alarms = None, {}
             self._serve(traces, theirs)

@@ -53,7 +53,7 @@ class Solver:
         text = solver.sexpr()
         if text in self._refuted:
             return not self._refuted[text]
-        outcome, values = self.worker.ask(text, seconds)
+        outcome, values = self.worker.ask(text, seconds, atoms.deadline.memory.left() // 2)
         if outcome != "sat":
             self._refuted[text] = outcome == "unsat"
             return not self._refuted[text]

@@ -24,14 +24,14 @@ class Worker:
             self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True)
         return self._process
 
-    def ask(self, problem: str, seconds: float) -> tuple[str, dict[str, str]]:
+    def ask(self, problem: str, seconds: float, memory: int) -> tuple[str, dict[str, str]]:
         """Given SMT-LIB text: "sat" with each constant's value as a fraction, "unsat", or "unknown"."""
         process = self.start()
         assert process.stdin and process.stdout
         timer = threading.Timer(seconds + _GRACE, process.kill)
         timer.start()
         try:
-            print(json.dumps([problem, seconds]), file=process.stdin, flush=True)
+            print(json.dumps([problem, seconds, memory]), file=process.stdin, flush=True)
             outcome, model = json.loads(process.stdout.readline())
         except (OSError, ValueError):
             self.close()
@@ -53,18 +53,23 @@ def _serve() -> None:
     sys.path[:] = sys.argv[1:]
     import z3
 
+    alarm = getattr(signal, "alarm", int)
+
     def number(value: Any) -> str:
         value = value.approx(20) if z3.is_algebraic_value(value) else value
         return str(value.as_signed_long()) if z3.is_bv_value(value) else str(value.as_string())
 
     for line in sys.stdin:
-        problem, seconds = json.loads(line)
+        problem, seconds, memory = json.loads(line)
+        z3.set_param("memory_max_size", min(max(memory >> 20, 32), 1 << 30))
+        alarm(int(seconds + 2 * _GRACE))  # In case nobody is left to kill it.
         solver = z3.Solver()
         solver.set(timeout=max(int(1000 * seconds), 1))
         solver.from_string(problem)
         outcome = solver.check()
         model = solver.model() if outcome == z3.sat else ()
         values = {str(name): number(model[name]) for name in model if not name.arity()}
+        alarm(0)
         print(json.dumps([str(outcome), values]), flush=True)
 
 

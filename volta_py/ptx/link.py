@@ -6,7 +6,7 @@ import re
 from collections import ChainMap
 from dataclasses import dataclass, field, replace
 
-from volta_py.limits import Unsupported
+from volta_py.limits import Deadline, Unsupported
 from volta_py.ptx import syntax as s
 from volta_py.ptx.flow import arrange
 from volta_py.ptx.parser import Module
@@ -42,8 +42,8 @@ _Names = ChainMap[str, "_Bank | s.Variable | Block"]
 
 
 class _Linker:
-    def __init__(self, module: Module, stop: int | None) -> None:
-        self.module, self.stop = module, stop
+    def __init__(self, module: Module, stop: int | None, deadline: Deadline | None) -> None:
+        self.module, self.stop, self.deadline = module, stop, deadline
         self.carry: s.Register | None = None
         self.variables: dict[s.Variable, None] = {}
         self.widths: list[int] = []
@@ -116,8 +116,9 @@ class _Linker:
         self.block.location = location
         self.count += 1
         if self.count > MAX_INSTRUCTIONS:
-            message = f"the kernel has over {MAX_INSTRUCTIONS:,} instructions once its calls are inlined"
-            raise Unsupported(message, "Check its parts separately.", location)
+            raise _too_long(location)
+        if self.deadline and not self.count % 4096:
+            self.deadline.check("reading the kernel", location)
         if statement.guard is None:
             self.unguarded(statement, names, after, location)
             return
@@ -256,10 +257,37 @@ class _Linker:
         return None
 
 
-def link(module: Module, kernel: s.Function, stop: int | None = None) -> Program:
+def _inlined_size(module: Module, scope: s.Scope, sizes: dict[s.Function, int], depth: int = 0) -> int:
+    """At least so many instructions. It is quick even where calls double at each level."""
+    size = 0
+    for item in scope.items:
+        size += (
+            _inlined_size(module, item, sizes, depth) if isinstance(item, s.Scope) else isinstance(item, s.Statement)
+        )
+        if isinstance(item, s.Statement) and item.opcode.startswith("call") and depth < MAX_CALL_DEPTH:
+            name = next((own.text for own in item.operands if isinstance(own, s.Name)), "")
+            if (callee := module.functions.get(name)) and callee.body:
+                if callee not in sizes:
+                    sizes[callee] = 0  # A recursive call is not inlined.
+                    sizes[callee] = _inlined_size(module, module.body(callee), sizes, depth + 1)
+                size += sizes[callee]
+    return size
+
+
+def _too_long(location: Location) -> Unsupported:
+    message = f"the kernel has over {MAX_INSTRUCTIONS:,} instructions once its calls are inlined"
+    return Unsupported(message, "Check its parts separately.", location)
+
+
+def link(module: Module, kernel: s.Function, stop: int | None = None, deadline: Deadline | None = None) -> Program:
     """A thread can be made to wait at the instruction on line `stop`."""
     if module.address_size != 64:
         raise Unsupported("32-bit addressing is not modelled", "Compile for 64 bits.", Location(module.path, 1))
-    linker = _Linker(module, stop)
-    linker.function(kernel, {parameter.name: parameter for parameter in kernel.parameters}, linker.new())
+    linker = _Linker(module, stop, deadline)
+    try:
+        if _inlined_size(module, module.body(kernel), {}) > MAX_INSTRUCTIONS:
+            raise _too_long(Location(module.path, 1))
+        linker.function(kernel, {parameter.name: parameter for parameter in kernel.parameters}, linker.new())
+    except RecursionError:
+        raise Unsupported("its scopes or operands nest too deeply", "", Location(module.path, 1)) from None
     return Program(kernel, arrange(linker.entry), list(linker.variables), linker.widths)

@@ -10,7 +10,7 @@ import numpy as np
 
 from volta_py.case import fields
 from volta_py.case.bind import BoundCase, BoundLaunch
-from volta_py.replay import arrays, gpu, witnesses
+from volta_py.replay import arrays, witnesses
 from volta_py.replay.data import Values
 from volta_py.replay.emulator import Emulation, emulate
 from volta_py.request import Path, Request
@@ -85,11 +85,10 @@ def replay(request: Request, witness: Path) -> tuple[str, Replay, Replay]:
     except (KeyError, TypeError, ValueError):
         raise CaseError(f"{witness}: this witness is for another case") from None
     emulator = witnesses.on_emulator(sides, case.buffers, data, (name, index), request.deadline)
-    seconds = min(gpu.GPU_SECONDS, request.deadline.seconds)
     return (
         element_name(name, shape, index),
         emulator,
-        witnesses.on_gpu(case.sides, case.buffers, data, (name, index), seconds),
+        witnesses.on_gpu(case.sides, case.buffers, data, (name, index), request.deadline),
     )
 
 

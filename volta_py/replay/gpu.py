@@ -35,7 +35,12 @@ class GpuRun(NamedTuple):
 
 
 def launch(
-    name: str, launches: list[BoundLaunch], buffers: Buffers, data: Data, wanted: Mapping[str, range], seconds: float
+    name: str,
+    launches: list[BoundLaunch],
+    buffers: Buffers,
+    data: Data,
+    wanted: Mapping[str, range],
+    deadline: Deadline,
 ) -> GpuRun:
     """A GPU runs every block of the grid, whichever were listed. Only the `wanted` elements come back."""
     with tempfile.TemporaryDirectory() as folder:
@@ -44,10 +49,10 @@ def launch(
         command = [sys.executable, "-P", "-m", "volta_py.replay.device", str(job), str(answer)]
         try:
             status, *_ = children.run(
-                command, Deadline(seconds), "", environment={"PYTHONPATH": os.pathsep.join(sys.path)}
+                command, deadline, "running on the GPU", environment={"PYTHONPATH": os.pathsep.join(sys.path)}
             )
-        except OutOfBudget:
-            raise NoResult(Outcome.FAILED, f"{name} did not end within {seconds:g} s") from None
+        except OutOfBudget as limit:
+            raise NoResult(Outcome.FAILED, f"{name}: {limit}") from None
         if status or not answer.exists():
             raise NoResult(Outcome.FAILED, f"{name}: the GPU process died with status {status}")
         report = pickle.loads(answer.read_bytes())

@@ -32,14 +32,21 @@ def on_emulator(sides: Sides, buffers: Buffers, data: Data, element: Element, de
     return _compared(*values)
 
 
-def on_gpu(sides: Sides, buffers: Buffers, data: Data, element: Element, seconds: float = gpu.GPU_SECONDS) -> Replay:
+def on_gpu(sides: Sides, buffers: Buffers, data: Data, element: Element, deadline: Deadline) -> Replay:
     (tensor, index), values = element, list[float | str | None]()
     for name, launches in sides.items():
         try:
             if any(own.recipe for own in launches):  # A specification has no code for a GPU.
-                run = emulate(name, launches, buffers, data, Deadline(seconds))
+                run = emulate(name, launches, buffers, data, deadline)
             else:
-                run = gpu.launch(name, launches, buffers, data, {tensor: range(index, index + 1)}, seconds).run
+                run = gpu.launch(
+                    name,
+                    launches,
+                    buffers,
+                    data,
+                    {tensor: range(index, index + 1)},
+                    deadline.share(gpu.GPU_SECONDS, "replay", 0),
+                ).run
         except gpu.NoResult as failure:
             return Replay(failure.outcome, detail=str(failure))
         values.append(run.value(tensor, index))

@@ -2,73 +2,76 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
+import functools
 import os
 import pickle
 import queue
 import signal
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from volta_py import children
-from volta_py.limits import MAY_FORK
-from volta_py.results import Finding, Result, Scope, Verdict
+from volta_py.limits import MAY_FORK, SUPERVISED, Allowance, Deadline, OutOfBudget
+from volta_py.resources import Family, default_memory
+from volta_py.results import stopped_result
 from volta_py.suites.jobs import Job, Outcome
 
-GRACE = 10.0  # Seconds beyond a job's own time limit, after which its process is killed.
+GRACE = 5.0  # In seconds. A process has to start, too.
 
 
 class _Child:
-    """Started when first asked, and again after each death. With `alone`, it may use two cores and the terminal."""
+    """Started when first asked, and again after each death. It is one of `count` that share the machine."""
 
-    def __init__(self, alone: bool = False) -> None:
-        self._alone, self._ended = alone, False
+    def __init__(self, count: int | None = None) -> None:
+        self._count, self._ended = count, False
         self._process: subprocess.Popen[bytes] | None = None
+
+    def _started(self) -> subprocess.Popen[bytes]:
+        if self._process is None:
+            command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({self._count == 1})"]
+            pipe, paths = subprocess.PIPE, os.pathsep.join(map(os.path.abspath, sys.path))
+            environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": paths}
+            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
+            self._family, self._share = Family(self._process.pid), default_memory() // (self._count or 1)
+        return self._process
 
     def ask(self, job: Job) -> Outcome:
         if job.request is None or self._ended:
             return job.outcome or Outcome()
-        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({self._alone})"]
-        pipe, paths = subprocess.PIPE, os.pathsep.join(map(os.path.abspath, sys.path))
-        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": paths}
-        process = self._process = self._process or subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True
-        )
-        assert process.stdin and process.stdout
-        limit, start = job.request.deadline.seconds, time.monotonic()
-        timer = threading.Timer(min(limit + GRACE, threading.TIMEOUT_MAX), children.kill, [process])
-        timer.start()
-        try:
-            pickle.dump(job, process.stdin)
-            process.stdin.flush()
-            outcome: Outcome = pickle.load(process.stdout)
-            return outcome
-        except (OSError, EOFError, ValueError, pickle.UnpicklingError):
+        process, start, seconds = self._started(), time.monotonic(), job.request.deadline.seconds
+        memory = job.request.deadline.memory.given or self._share
+        job = replace(job, request=replace(job.request, deadline=Deadline(seconds, Allowance(memory))))
+        with ThreadPoolExecutor(1) as thread:
+            answer = thread.submit(_exchange, process, job)
+            try:
+                limit = children.overrun(
+                    self._family,
+                    seconds,
+                    GRACE,
+                    memory,
+                    lambda wait: bool(concurrent.futures.wait([answer], wait).done),
+                )
+            except BaseException:
+                self.end()
+                raise
+        if limit or not (outcome := answer.result()):
             self.close()
-        finally:
-            timer.cancel()
-        if (seconds := time.monotonic() - start) < limit + GRACE:
-            status = process.returncode
-            cause = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-            return Outcome(error=f"its process {cause}", crashed=True, seconds=seconds)
-        finding = Finding(
-            Verdict.UNKNOWN,
-            f"the time limit of {limit:g} s ran out, and its process was killed",
-            hint="Raise --timeout.",
-        )
-        return Outcome(
-            Result(finding.kind, finding.message, Scope(), findings=(finding,), seconds=seconds), seconds=seconds
-        )
+            return _failure(limit, process.returncode, time.monotonic() - start)
+        if self._family.resident() > memory // 4:  # What it has not given back would count against the next case.
+            self.close()
+        return outcome
 
     def close(self) -> None:
+        self._stop()
         process, self._process = self._process, None
         if process is not None:
-            children.kill(process)
             process.wait()
             for pipe in filter(None, (process.stdin, process.stdout)):
                 with contextlib.suppress(OSError):
@@ -77,16 +80,46 @@ class _Child:
     def end(self) -> None:
         """From another thread, which may be waiting for it."""
         self._ended = True
-        if self._process is not None:
-            children.kill(self._process)
+        self._stop()
+
+    def _stop(self) -> None:
+        if (process := self._process) is not None and process.returncode is None:
+            children.end(process.pid, self._family, functools.partial(_exited, process))
+
+
+def _exited(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+    return process.returncode is not None
+
+
+def _exchange(process: subprocess.Popen[bytes], job: Job) -> Outcome | None:
+    assert process.stdin and process.stdout
+    try:
+        pickle.dump(job, process.stdin)
+        process.stdin.flush()
+        outcome: Outcome = pickle.load(process.stdout)
+    except (OSError, EOFError, ValueError, pickle.UnpicklingError):
+        return None
+    return outcome
+
+
+def _failure(limit: OutOfBudget | None, status: int, seconds: float) -> Outcome:
+    if limit is None:
+        cause = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        return Outcome(error=f"its process {cause}", crashed=True, seconds=seconds)
+    finding = replace(limit.finding, message=f"{limit}, and its process was killed")
+    return Outcome(replace(stopped_result(finding), seconds=seconds), seconds=seconds)
 
 
 def serve(alone: bool) -> None:
+    """With `alone`, it may use two cores and the terminal."""
     from volta_py.cli.progress import progress
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it ends its own children.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A specification may print.
+    SUPERVISED.set(True)
     MAY_FORK.set(alone and children.cores() > 1)
     with contextlib.suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
         while True:
@@ -103,7 +136,7 @@ def run_isolated(job: Job) -> Outcome:
 
 def run_locally(jobs: Sequence[Job], count: int) -> Iterator[Outcome]:
     """In order, `count` at a time."""
-    workers, idle = [_Child(count == 1) for _ in range(min(count, len(jobs)))], queue.SimpleQueue[_Child]()
+    workers, idle = [_Child(min(count, len(jobs))) for _ in range(min(count, len(jobs)))], queue.SimpleQueue[_Child]()
     for worker in workers:
         idle.put(worker)
 

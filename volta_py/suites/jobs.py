@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from volta_py.case.model import Case, Launch, Ptx
-from volta_py.limits import Undecided
+from volta_py.limits import FEWER, OutOfBudget, Undecided
 from volta_py.request import Request, is_case, is_file
-from volta_py.results import CaseError, Finding, Result, Scope, Verdict, VoltaError
+from volta_py.results import CaseError, Finding, Result, Scope, Verdict, VoltaError, stopped_result
 
 _NOT_CASES = ("pyproject.toml", "ruff.toml", "Cargo.toml")
 
@@ -83,7 +83,9 @@ def _confined() -> Iterator[list[Outcome]]:
     try:
         yield failures
     except Undecided as limit:
-        failures.append(Outcome(Result(limit.kind, limit.finding.message, Scope(), findings=(limit.finding,))))
+        failures.append(Outcome(stopped_result(limit.finding)))
+    except MemoryError:
+        failures.append(Outcome(stopped_result(OutOfBudget("memory ran out", FEWER).finding)))
     except VoltaError as error:
         failures.append(Outcome(error=str(error), seconds=time.monotonic() - start))
     except Exception:

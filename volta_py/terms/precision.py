@@ -19,6 +19,7 @@ _ARITHMETIC = (Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.DIV, Op.CALL, Op.DOT)
 _ADDITIONS = (Op.ADD, Op.SUB, Op.FMA, Op.DOT)
 _CARRIERS = (Op.JOIN, Op.SELECT, Op.STORE, Op.FRAGMENT, Op.ROUND, Op.NEG, Op.ABS, Op.MIN, Op.MAX)
 _CHUNK = 1 << 20
+_ROUNDING, _RANGE = ("precision", "cancellation"), ("range", "flush to zero")
 Places = dict[Format, Location | None]
 
 
@@ -120,14 +121,18 @@ def _used(store: Store, narrowings: list[int]) -> Iterator[tuple[int, bool]]:
 class Loss(NamedTuple):
     text: str
     location: Location | None
-    overflows: bool = False  # Whether it can explain a value that leaves the range.
+    explains: tuple[str, ...]  # The kinds of error that it can lead to.
 
 
 def losses(ref: Precision, opt: Precision) -> Iterator[Loss]:
     """Where opt is coarser than ref."""
     ours, theirs = coarsest(opt.sums), coarsest(ref.sums)
     if ours and theirs and ours.fraction_bits < theirs.fraction_bits:
-        yield Loss(f"opt adds in {ours.name}, and ref in {theirs.name}", opt.sums[ours], ours.bias < theirs.bias)
+        yield Loss(
+            f"opt adds in {ours.name}, and ref in {theirs.name}",
+            opt.sums[ours],
+            _ROUNDING + _RANGE * (ours.bias < theirs.bias),
+        )
     else:
         ours = None
     for fmt, location in opt.formats.items():
@@ -141,8 +146,12 @@ def losses(ref: Precision, opt: Precision) -> Iterator[Loss]:
                 if fmt in opt.intermediates
                 else "rounds operands to"
             )
-            yield Loss(f"opt {verb} {fmt.name}, and ref keeps {(coarsest(ref.formats) or fmt).name}", location, shorter)
+            yield Loss(
+                f"opt {verb} {fmt.name}, and ref keeps {(coarsest(ref.formats) or fmt).name}",
+                location,
+                _ROUNDING * coarser + _RANGE * shorter,
+            )
     if names := [own for own in opt.approximations if own not in ref.approximations]:
-        yield Loss(f"opt uses {', '.join(names)}, and ref does not", opt.approximations[names[0]])
+        yield Loss(f"opt uses {', '.join(names)}, and ref does not", opt.approximations[names[0]], ("precision",))
     if True in opt.flushes and True not in ref.flushes:
-        yield Loss("opt flushes subnormal numbers to zero, and ref does not", opt.flushes[True], True)
+        yield Loss("opt flushes subnormal numbers to zero, and ref does not", opt.flushes[True], _RANGE)
