@@ -14,7 +14,8 @@ from test_cuda import HAS
 
 import volta_py as volta
 from volta_py import children
-from volta_py.limits import Allowance, Deadline, OutOfBudget
+from volta_py.limits import EARLY_TESTS, Allowance, Deadline, OutOfBudget
+from volta_py.prover.judge import Judge
 from volta_py.prover.worker import Worker
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="commands are supervised on Linux")
@@ -162,3 +163,25 @@ def test_terms_that_blow_up_end_in_an_answer(kernels):
 def test_a_bad_size(kernels, size):
     with pytest.raises(volta.CaseError, match="memory: expected a size"):
         kernels.audit(copy(), memory=size)
+
+
+def test_the_search_for_races_reads_the_clock(kernels, monkeypatch):
+    def check(self, activity, *locations):
+        if "races" in activity:
+            raise OutOfBudget(activity, "")
+
+    monkeypatch.setattr(Deadline, "check", check)
+    body = load("%f1") + "setp.gt.f32 %p1, %f1, 0.0; @%p1 st.global.f32 [%y], %f1;"
+    assert "races" in expect(kernels.audit(body, block=64), "unknown").summary
+
+
+def test_an_early_test_that_interrupts_a_refutation_keeps_its_finding(kernels, monkeypatch):
+    def check(self, activity, *locations):
+        if judges and judges[0].example and self.alarms:
+            self.alarms.pop(EARLY_TESTS)[1]()
+
+    judges, assignment = [], Judge.assignment
+    monkeypatch.setattr(Judge, "assignment", lambda self, witness: judges.append(self) or assignment(self, witness))
+    monkeypatch.setattr(Deadline, "check", check)
+    body = load("%f1") + "setp.gt.f32 %p1, %f1, 0.0; @%p1 trap; setp.lt.f32 %p1, %f1, -0.1; @%p1 trap;"
+    assert "Found by testing" in expect(kernels.audit(body, block=4), "undefined").findings[0].hint

@@ -32,9 +32,9 @@ class Evidence:
 
     def gather(self) -> None:
         judge, example, trials = self.judge, self.decision.counterexample, self._trials
-        if example:
+        if example and self.decision.faulty:
             self.data = of_assignment(example.inputs, example.defaults, judge.inputs)
-        elif judge.example:
+        elif judge.example and self.decision.faulty:
             self.data = of_assignment(*judge.example, judge.inputs)
         elif not self.decision.faulty:
             if trials is None and judge.findings and not judge.exhausted:

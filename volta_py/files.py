@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from collections.abc import Iterator
@@ -25,7 +26,8 @@ def read_bytes(path: str | os.PathLike[str], complaint: type[VoltaError]) -> byt
 
 
 def decoded(data: bytes) -> str:
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    return io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read()
 
 
 def read_text(path: str | os.PathLike[str], complaint: type[VoltaError]) -> str:

@@ -68,10 +68,9 @@ def _case(document: dict[str, Any], about: str, folder: Path) -> Case:
                 scalars[name] = Scalar(**fields.table(table, _keys(Scalar), ["dtype"]))
     ref, opt, launches = (_launches(document, side, folder) for side in ("ref", "opt", "launch"))
     expect = document.get("expect", [])
-    expect = expect if isinstance(expect, list) else [expect]
-    for verdict in expect:
-        if verdict not in list(Verdict):
-            raise fields.unknown("verdict", verdict, list(Verdict))
+    expect = [str(own).lower() for own in (expect if isinstance(expect, list) else [expect])]
+    for verdict in (own for own in expect if own not in list(Verdict)):
+        raise fields.unknown("verdict", verdict, list(Verdict))
     return Case(tensors, scalars, ref, opt, launches, about, tuple(expect))
 
 

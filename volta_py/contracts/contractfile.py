@@ -101,7 +101,7 @@ def _shared(clause: Clause, table: dict[str, Any]) -> Clause:
 
 
 def _tolerance(given: Any) -> Tolerance | None:
-    if given == "exact":
+    if str(given).lower() == "exact":
         return None
     if not isinstance(given, dict) or not given:
         raise CaseError('expected "exact", or a table such as { absolute = 1e-6, relative = 1e-5, ulp = 2 }')

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volta_py.limits import Undecided
+from volta_py.limits import Deadline, Undecided
 from volta_py.machine.geometry import WARP, Geometry
 from volta_py.machine.ordering import Ordering
 from volta_py.machine.regions import Region
@@ -143,11 +143,11 @@ def _values(access: Access, unit: int, items: Array, cells: Array) -> Lanes:
 
 
 class Races:
-    def __init__(self, geometry: Geometry, ordering: Ordering, trace: Trace, strict: bool) -> None:
+    def __init__(self, geometry: Geometry, ordering: Ordering, trace: Trace, strict: bool, deadline: Deadline) -> None:
         self.geometry = geometry
         self.ordering = ordering
         self.trace = trace
-        self.strict = strict
+        self.strict, self.deadline = strict, deadline
         self.found = False
         self._uncontested: set[object] = set()
         self._remembered = 0
@@ -181,6 +181,7 @@ class Races:
         certain = self._judge(region, table, first, second, final=False)
         doubtful = np.setdiff1d(table.cell[first], table.cell[first[certain]])
         for first, second in self._all_pairs(region, table, doubtful):
+            self.deadline.check("looking for races")
             self._judge(region, table, *self._unordered(table, first, second), final=True)
 
     def forget(self, region: Region, observers: Array) -> None:

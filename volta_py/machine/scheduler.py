@@ -81,7 +81,7 @@ class Machine:
         if size > MAX_THREADS:
             raise too_large(self.geometry.count, plan.inseparable)
         self.ordering = Ordering(self.geometry)
-        self.races = Races(self.geometry, self.ordering, trace, plan.strict)
+        self.races = Races(self.geometry, self.ordering, trace, plan.strict, deadline)
         self.guards = Guards(self.domain)
         self.branches = Branches(self)
         self.asynchronous = self.program.uses("cp.", "wgmma.", "tcgen05.", "mbarrier.")

@@ -250,7 +250,7 @@ class _Linker:
         for scope in names.maps:
             if name in scope:
                 return scope[name]
-            for cut in range(digits, len(name)):
+            for cut in range(max(digits, len(name) - 20), len(name)):
                 bank = scope.get(name[:cut] + "<>")
                 if isinstance(bank, _Bank) and int(name[cut:]) < (bank.variable.registers or 0):
                     return bank

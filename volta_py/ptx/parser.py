@@ -22,6 +22,7 @@ from volta_py.results import PtxError
 _SPACES = ("reg", "param", "shared", "local", "global", "const", "tex")
 _BRACES = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"|=\s*\{|[{}]', re.DOTALL)
 _HEADER = re.compile(r"^[ \t]*\.version\b", re.MULTILINE)
+_TRAILER = re.compile(r"\n(?:Fatbin \w+ code:|member \S+:) *\n")  # What `cuobjdump` prints after a module.
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "<<": operator.lshift, ">>": operator.rshift}
 _SOURCES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inl", ".py")
 _BINARIES = (b"\x7fELF", b"\x50\xed\x55\xba")
@@ -226,6 +227,8 @@ class Module:
             match item:
                 case ("function", (_, kind, returns, name, parameters, tunings, end)):
                     body = spans.get(end.start_pos)
+                    if body and name in self.functions and self.functions[name].body:
+                        raise self.error(f"`{name}` is defined twice", name.line, name.column)
                     if body or name not in self.functions:
                         self.functions[str(name)] = s.Function(
                             str(name), kind == ".entry", returns or (), parameters or (), tunings, body
@@ -281,12 +284,20 @@ class Module:
         line_start = max(self.text.rfind("\n", start, end) + 1, start)
         return "\n" * self.text.count("\n", start, end) + " " * (end - line_start)
 
+    def _drop_trailer(self) -> None:
+        if self.text.find("\n.version ", self.header) >= 0:
+            targets = ", ".join(re.findall(r"(?m)^\s*\.target\s+(\w+)", self.text))
+            raise PtxError(f"{self.path}: this holds several modules ({targets}). `cuobjdump -xptx all` saves each")
+        if trailer := _TRAILER.search(self.text, self.header):
+            self.text = self.text[: trailer.start()]
+
     def _outline(self) -> tuple[str, dict[int, tuple[int, int]]]:
         """The text with each body reduced to `{}`, and the span that each of those stands for."""
         header = _HEADER.search(self.text)
         if header is None:
             raise PtxError(f"{self.path}: this is not PTX: it has no `.version` line. Build it with `nvcc -ptx`")
         self.header = header.start()
+        self._drop_trailer()
         parts, spans = [self._padding(0, header.start())], {}
         copied, length, depth, opened = header.start(), len(parts[0]), 0, (0, False)
         for match in _BRACES.finditer(self.text, copied):
@@ -300,7 +311,7 @@ class Module:
                 start, is_body = opened
                 if depth == 0 and is_body:
                     spans[length + start - copied] = start, match.end()
-                    parts.append(self.text[copied:start] + "{}" + self._padding(start + 2, match.end()))
+                    parts.append(self.text[copied:start] + "{}" + self._padding(start, match.end()).removeprefix("  "))
                     length += len(parts[-1])
                     copied = match.end()
         if depth:
