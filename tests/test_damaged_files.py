@@ -19,52 +19,25 @@ from volta_py.case.casefile import load_case
 ROOT = Path(__file__).parent.parent
 SECONDS = 0.5
 TOKENS = [
-    *["{", "}", "(", ")", "[", "]", ";", ",", "@", "!", "|", "-", "+", "<", ">", ":", ".", "=", "0", "1", "-1", "255", "4294967296", "99999999999999999999999", "0f7FC00000", "1e999", "0x", "_"],
-    *[".reg", ".shared", ".local", ".global", ".param", ".align", ".v4", ".b8", ".b128", ".f64", ".pred", ".entry", ".func", ".extern", "%tid.x", "%r1", "%p1"],
+    *"{}()[];,@!|-+<>:.=_01",
+    *("-1", "255", "4294967296", "9" * 23, "0f7FC00000", "1e999", "0x", "%tid.x", "%r1", "%p1", ".entry", ".func"),
+    *(".reg", ".shared", ".local", ".global", ".param", ".align", ".v4", ".b8", ".b128", ".f64", ".pred", ".extern"),
     *('"', "/*", "//", "\\", "\0", "é", "(" * 2000, "{" * 2000 + "}" * 2000, "-" * 2000 + "1", "9" * 5000),
 ]
 VALUES = [
+    *(0, 1, -1, 3, 2**31, 2**63 - 1, 0.5, math.inf, math.nan, True),
+    *("", "x", "y", "iota", "all", "null", "f16", "u8", "out", "N", "{N}", "N * N", "\0", "9" * 5000, "/"),
+    *([], [0], [-1], [[]], [[0, 0, 0]], [1, 2, 3, 4], ["x"], [2**40] * 2),
     *(
-        0,
-        1,
-        -1,
-        3,
-        2**31,
-        2**63 - 1,
-        0.5,
-        math.inf,
-        math.nan,
-        True,
-        "",
-        "x",
-        "y",
-        "iota",
-        "all",
-        "null",
-        "f16",
-        "u8",
-        "out",
-    ),
-    *(
-        "N",
-        "{N}",
-        "N * N",
-        "\0",
-        "9" * 5000,
-        "/",
-        [],
-        [0],
-        [-1],
-        [[]],
-        [[0, 0, 0]],
-        [1, 2, 3, 4],
-        ["x"],
-        [2**40] * 2,
         {},
+        {"x": 1},
+        {"tensor": "x", "offset": -1},
+        {"struct": []},
+        {"tensormap": "x", "box": [0]},
+        {"min": 1, "max": 0},
     ),
-    *({"x": 1}, {"tensor": "x", "offset": -1}, {"struct": []}, {"tensormap": "x", "box": [0]}, {"min": 1, "max": 0}),
 ]
-KEYS = ["about", "args", "blocks", "box", "defines", "dtype", "expect", "file", "fill", "for", "globals", "grid", "kernel", "max", "min", "over", "precondition", "protocol", "python", "role", "scalars", "shape", "shared", "strides", "sweep", "tensors", "tolerance", "values"]
+KEYS = [*vars(volta.Tensor("f32", [1])), *vars(volta.Launch("", [])), "for", "over", "protocol", "python", "sweep"]
 
 
 @functools.cache
@@ -173,3 +146,8 @@ def test_no_traceback(damaged, count, size, tmp_path):
 def test_a_register_with_thousands_of_digits(kernels):
     with pytest.raises(volta.PtxError, match="not declared"):
         kernels.audit(f"mov.u32 %r{'9' * 5000}, 0;")
+
+
+def test_a_predicate_in_memory(kernels):
+    with pytest.raises(volta.PtxError, match="must be a register"):
+        kernels.audit(".shared .pred s[4];")

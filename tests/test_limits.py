@@ -176,12 +176,8 @@ def test_the_search_for_races_reads_the_clock(kernels, monkeypatch):
 
 
 def test_an_early_test_that_interrupts_a_refutation_keeps_its_finding(kernels, monkeypatch):
-    def check(self, activity, *locations):
-        if judges and judges[0].example and self.alarms:
-            self.alarms.pop(EARLY_TESTS)[1]()
-
-    judges, assignment = [], Judge.assignment
-    monkeypatch.setattr(Judge, "assignment", lambda self, witness: judges.append(self) or assignment(self, witness))
-    monkeypatch.setattr(Deadline, "check", check)
-    body = load("%f1") + "setp.gt.f32 %p1, %f1, 0.0; @%p1 trap; setp.lt.f32 %p1, %f1, -0.1; @%p1 trap;"
+    monkeypatch.setattr(
+        Judge, "describe_input", lambda self, _: self.inputs.by_name and self.deadline.alarms.pop(EARLY_TESTS)[1]()
+    )
+    body = load("%f1") + "setp.gt.f32 %p1, %f1, 0.0; @%p1 trap;"
     assert "Found by testing" in expect(kernels.audit(body, block=4), "undefined").findings[0].hint

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from kernels import Kernels, load, mapped, store
 
-from volta_py.cli import progress
 from volta_py.cli.main import main
+from volta_py.report import progress
 
 ROOT = Path(__file__).parent.parent
 MARKUP = "<script>alert(1)</script> [a](b) {0} \x1b[31m"

@@ -67,7 +67,7 @@ def _reports(analysis: Analysis, targets: dict[str, str], as_json: bool) -> Prin
 
 
 def _run(options: dict[str, Any], as_json: bool) -> Printed:
-    from volta_py.replay.commands import run
+    from volta_py.runs import run
 
     file, side, inputs, outputs = (options.pop(name) for name in ("file", "side", "inputs", "outputs"))
     ran = run(Request.of_audit(file, options), side, inputs, outputs)
@@ -81,7 +81,7 @@ def _run(options: dict[str, Any], as_json: bool) -> Printed:
 
 
 def _replay(options: dict[str, Any], as_json: bool) -> Printed:
-    from volta_py.replay.commands import replay
+    from volta_py.runs import replay
 
     *files, witness = options.pop("files")
     if not 1 <= len(files) <= 2:

@@ -14,9 +14,9 @@ from typing import Any, NoReturn
 
 from volta_py.children import cores
 from volta_py.cli import flags
-from volta_py.cli.progress import progress
 from volta_py.cli.supervisor import Supervisor
 from volta_py.limits import FEWER, MAY_FORK, OutOfBudget, Undecided
+from volta_py.report.progress import progress
 from volta_py.request import limits_of
 from volta_py.results import SCHEMA, VoltaError
 

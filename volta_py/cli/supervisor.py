@@ -10,8 +10,8 @@ import sys
 from typing import NoReturn
 
 from volta_py import children
-from volta_py.cli.progress import erase
 from volta_py.limits import FEWER, SUPERVISED, OutOfBudget
+from volta_py.report.progress import erase
 from volta_py.resources import Family
 
 GRACE = 2.0  # In seconds.

@@ -45,10 +45,10 @@ def agrees(bench: Bench) -> Conclusion:
     require_safe(bench, subject)
     for defect in subject.defects("ref")[:1]:
         raise Undecided(f"the reference has a defect: {defect.message}", defect.hint, *defect.locations)
-    if same_bits(bench) or (subject.equivalent and bench.clause.tolerance is None):
-        return Status.PROVED, "bit-identical to the reference" if same_bits(
-            bench
-        ) else "equal to the reference over the reals"
+    if same_bits(bench):
+        return Status.PROVED, "bit-identical to the reference"
+    if subject.equivalent and bench.clause.tolerance is None:
+        return Status.PROVED, "equal to the reference over the reals"
     if result.verdict is Verdict.NOT_EQUIVALENT:
         sample, example = counterexample(subject), result.counterexample
         assert example is not None

@@ -74,15 +74,8 @@ def specials(bench: Bench) -> Conclusion:
 
 def _dependent(bench: Bench, sample: Sample, owner: Input, at: int) -> dict[str, Array]:
     """By tensor, the outputs that change with one element of an input."""
-    first, second = (
-        outputs(
-            bench.run(
-                Sample(sample.about, _with(sample.data, owner.name, at, min(max(own, owner.lowest), owner.highest))),
-                "ref",
-            )
-        )
-        for own in _PROBES
-    )
+    probes = (_with(sample.data, owner.name, at, min(max(own, owner.lowest), owner.highest)) for own in _PROBES)
+    first, second = (outputs(bench.run(Sample(sample.about, own), "ref")) for own in probes)
     changed = {}
     for name in first.keys() & second.keys():
         indices, a, b = np.intersect1d(first[name].indices, second[name].indices, return_indices=True)

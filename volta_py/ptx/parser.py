@@ -157,6 +157,8 @@ class _Builder(Transformer[Token, Any]):
         for name, registers, dimensions, initialiser in items[1:]:
             if space is None or kind is None:
                 raise _Malformed(f"`{name}` is declared with no {'type' if space else 'state space'}", name)
+            if kind == "pred" and space != "reg":
+                raise _Malformed(f"`{name}` is a predicate, so it must be a register", name)
             variables.append(
                 s.Variable(
                     str(name),

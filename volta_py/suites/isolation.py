@@ -114,7 +114,7 @@ def _failure(limit: OutOfBudget | None, status: int, seconds: float) -> Outcome:
 
 def serve(alone: bool) -> None:
     """With `alone`, it may use two cores and the terminal."""
-    from volta_py.cli.progress import progress
+    from volta_py.report.progress import progress
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it ends its own children.
     answers = os.fdopen(os.dup(1), "wb")
