@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 
 import volta_py as volta
+from volta_py import runs
 from volta_py.case.casefile import load_case
-from volta_py.replay import arrays, commands, ieee
+from volta_py.replay import arrays, ieee
 from volta_py.replay.families import sample
 from volta_py.request import Request
 from volta_py.suites.jobs import find_cases
@@ -25,7 +26,7 @@ _TOLERANCE = 0.02  # Of a tensor's largest element. Some pairs are bf16 against 
 def replayed(path: Path, folder: Path) -> tuple[bool, str]:
     if volta.check(path, witness=folder / "witness.npz").verdict != "not-equivalent":
         return False, "no counterexample"
-    _, emulator, _ = commands.replay(Request.of_check(path, None, {}), folder / "witness.npz")
+    _, emulator, _ = runs.replay(Request.of_check(path, None, {}), folder / "witness.npz")
     return emulator.outcome == "confirmed", f"{emulator.outcome}: {emulator.detail or (emulator.ref, emulator.opt)}"
 
 
@@ -35,7 +36,7 @@ def agreeing(path: Path, folder: Path) -> tuple[bool, str]:
         data = sample("normal", 0, case.inputs, index_ranges(case.buffers))
     named = (arrays.entries(name, own, case.inputs.by_name[name].shape) for name, own in data.items())
     arrays.save(folder / "in.npz", {key: array for own in named for key, array in own.items()})
-    ref, opt = (commands.run(Request.of_audit(path, {}), side, folder / "in.npz", None) for side in ("ref", "opt"))
+    ref, opt = (runs.run(Request.of_audit(path, {}), side, folder / "in.npz", None) for side in ("ref", "opt"))
     if findings := ref.findings + opt.findings:
         return False, findings[0].message
     worst = 0.0
