@@ -79,5 +79,5 @@ def _standing(analysis: Analysis, behaviour: Behaviour, unsteady: str) -> tuple[
         confirmed = replay and replay.outcome is Outcome.CONFIRMED
         return Standing.REFUTED if confirmed else Standing.UNCONFIRMED, f"{result.summary}; {replay}"
     blocks = [own.block for own in result.findings[0].locations if own.block]
-    seen = unsteady or behaviour.defect(analysis.evidence and analysis.evidence.data, blocks)
+    seen = unsteady or behaviour.defect(analysis.evidence.data if analysis.evidence else None, blocks)
     return Standing.DEFECT if seen else Standing.UNCONFIRMED, seen

@@ -146,7 +146,8 @@ def check_meaning(program, rows, folder, solve):
     except Unstatable:
         return "open"
     claims = [algebra.if_equal(form, algebra.word(output), one, zero).whole() == 1 for form in forms]
-    return "proved" if all([holds(claim, [defined], program) for claim in claims]) else "open"
+    settled = [holds(claim, [defined], program) for claim in claims]  # One that stays open must not hide the other.
+    return "proved" if all(settled) else "open"
 
 
 def test_each_instruction(size, tmp_path):

@@ -42,7 +42,8 @@ def prove(lifted, term, own):
     for owner in owners:
         ends = (algebra.number(end) for end in (owner.lowest, owner.highest) if math.isfinite(end))
         given += [next(ends) <= inputs[owner.name], inputs[owner.name] <= next(ends)]
-    return "proved" if all([holds(form == wanted, given + algebra.axioms, term) for form in forms]) else "open"
+    settled = [holds(form == wanted, given + algebra.axioms, term) for form in forms]  # Each, even if one stays open.
+    return "proved" if all(settled) else "open"
 
 
 def check(originals, rng, folder, solve=True):
