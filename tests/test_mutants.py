@@ -4,12 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from kernels import line_of, mapped
 
+import volta_py as volta
 from benchmarks.mutants import trial as trials
 from benchmarks.mutants.__main__ import main
 from benchmarks.mutants.behaviour import Original
-from benchmarks.mutants.edits import edits
-from benchmarks.mutants.subjects import draw, proved
+from benchmarks.mutants.edits import Edit, edits
+from benchmarks.mutants.subjects import Mutant, Subject, draw, proved
 from benchmarks.mutants.trial import Standing, trial
 from volta_py.results import Verdict
 
@@ -63,6 +65,18 @@ def test_a_checker_that_passes_everything_is_caught(mutants, tmp_path, monkeypat
     mutant = next(own for own in alike if trial(own, original, tmp_path, 60).standing is standing)
     monkeypatch.setattr(trials, "analyse", credulous)
     assert trial(mutant, original, tmp_path, 60).standing is Standing.MISSED
+
+
+@pytest.mark.parametrize(("scale", "standing"), [("0f40000000", Standing.PASSED), ("0f42240000", Standing.ROUNDED)])
+def test_a_proved_mutant_that_rounds_otherwise_is_set_apart(kernels, tmp_path, scale, standing):
+    old, new = (f"div.rn.f32 %f2, %f1, {own}; mul.rn.f32 %f2, %f2, {own};" for own in ("0f3F800000", scale))
+    file = kernels.write(mapped(old), "x y", file="k.ptx")
+    launches = [volta.Launch(file, ["x", "y"], block=256)]
+    tensors = {"x": volta.Tensor("f32", [256]), "y": volta.Tensor("f32", [256], "out")}
+    subject = Subject(CASE, volta.Case(tensors, ref=launches, opt=launches), 0)
+    mutant = Mutant(subject, "opt", 0, Edit("constant changed", line_of(file, old), new))
+    (folder := tmp_path / "mutant").mkdir()
+    assert trial(mutant, Original(subject), folder, 60).standing is standing
 
 
 def test_a_campaign_goes_on_from_its_log(tmp_path, capsys):

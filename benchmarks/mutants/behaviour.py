@@ -56,11 +56,11 @@ def _defect(run: Emulation) -> str:
     return next((f"{own.kind}: {own.message}" for own in run.findings if own.kind.exit_status == 1), "")
 
 
-def _difference(a: Emulation, b: Emulation) -> str:
+def _difference(a: Emulation, b: Emulation, exactly: bool = False) -> str:
     if not (a.complete and b.complete):
         raise Unfinished((a.findings + b.findings)[0].message)
     for found in differences(a, b):
-        for index in found.indices[found.lone | found.beyond_rounding][:1].tolist():
+        for index in found.indices[found.lone | (found.unequal if exactly else found.beyond_rounding)][:1].tolist():
             return f"{found.tensor}[{index}] is {b.value(found.tensor, index)}, not {a.value(found.tensor, index)}"
     return ""
 
@@ -70,6 +70,7 @@ class Behaviour:
 
     def __init__(self, mutant: Mutant, case: Case, original: Original) -> None:
         self.mutant, self.original, self.case = mutant, original, bound(case)
+        self._runs: dict[str, Emulation] = {}
 
     def defect(self, witness: Data | None, blocks: Iterable[Dim]) -> str:
         """On the witness, or else on any family. Of a large grid, `blocks` are run too."""
@@ -82,10 +83,13 @@ class Behaviour:
                 return seen
         return ""
 
-    def on_inputs(self) -> str:
+    def on_inputs(self, exactly: bool = False) -> str:
+        """With `exactly`, a difference that rounding may explain counts too."""
         for family in FAMILIES:
-            run, usual = self._run(self.original.data(family)), self.original.run(self.mutant.side, family)
-            if seen := _defect(run) or (_difference(usual, run) if self.mutant.subject.compares else ""):
+            if family not in self._runs:
+                self._runs[family] = self._run(self.original.data(family))
+            run, usual = self._runs[family], self.original.run(self.mutant.side, family)
+            if seen := _defect(run) or (_difference(usual, run, exactly) if self.mutant.subject.compares else ""):
                 return f"{seen} ({family} inputs)"
         return ""
 

@@ -20,6 +20,7 @@ _SLOWDOWN = 3  # A mutant is given this many times as long as its subject's proo
 
 class Standing(StrEnum):
     PASSED = "passed"  # `equivalent` or `safe`, and the emulator saw no difference.
+    ROUNDED = "rounded"  # `equivalent`, and it saw only differences that are as small as rounding.
     REFUTED = "refuted"  # `not-equivalent`, with a witness that replays.
     DEFECT = "defect"  # Another fault, and the emulator meets one too.
     UNDECIDED = "undecided"
@@ -72,8 +73,10 @@ def _trial(mutant: Mutant, original: Original, folder: Path, seconds: float) -> 
 def _standing(analysis: Analysis, behaviour: Behaviour, unsteady: str) -> tuple[Standing, str]:
     result = analysis.result
     if result.ok:
-        seen = unsteady or behaviour.on_inputs()
-        return Standing.MISSED if seen else Standing.PASSED, seen
+        if seen := unsteady or behaviour.on_inputs():
+            return Standing.MISSED, seen
+        seen = behaviour.on_inputs(exactly=True)
+        return Standing.ROUNDED if seen else Standing.PASSED, seen
     if result.verdict is Verdict.NOT_EQUIVALENT:
         replay = result.counterexample and result.counterexample.emulator
         confirmed = replay and replay.outcome is Outcome.CONFIRMED
