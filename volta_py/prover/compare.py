@@ -46,7 +46,7 @@ class Comparison:
         only_common: bool,
         replay: Callable[[Counterexample, int], Replay],
     ) -> None:
-        """With `only_common`, as when blocks are listed, an element that one side does not write is left out.
+        """With `only_common`, as when blocks are listed, an element that one side does not write is only noted.
 
         `replay` runs a counterexample in floating point, given the flat index of its element.
         """
@@ -89,6 +89,11 @@ class Comparison:
     def _pair_up(self, output: Output, only_common: bool) -> Iterator[Pair]:
         ref, opt = (side.outputs.get(output.name, {}) for side in self.sides)
         common = only_common and not (output.read_only and not (ref and opt))
+        for name, lone in (("ref", ref.keys() - opt.keys()), ("opt", opt.keys() - ref.keys())) if common else ():
+            if lone:
+                first = element_name(output.name, output.shape, min(lone))
+                more = f" and {len(lone) - 1:,} more" * (len(lone) > 1)
+                self.judge.notes[f"not compared: `{first}`{more}, which only {name}'s checked blocks write"] = None
         for index in sorted(ref.keys() & opt.keys() if common else ref.keys() | opt.keys()):
             yield Pair(output, index, *(own.get(index) or self._untouched(output, index) for own in (ref, opt)))
 
