@@ -33,13 +33,21 @@ class Program(NamedTuple):
     inputs: dict  # Each name's type.
     steps: list
 
-    def words(self):
-        """The output as a bit-vector, and what keeps every divisor from zero."""
+    def used(self):
+        """The names that the output is computed from."""
+        names = {f"v{len(self.steps) - 1}"}
+        for n, (_, operands) in reversed(list(enumerate(self.steps))):
+            names.update(operands if f"v{n}" in names else ())
+        return names
+
+    def words(self, only_used=False):
+        """The output as a bit-vector, and what keeps every divisor from zero, or only those that it depends on."""
         values, defined = {name: z3.BitVec(name, width(kind)) for name, kind in self.inputs.items()}, []
         for n, (form, operands) in enumerate(self.steps):
             pairs = zip(operands, form.sources, strict=True)
             bits = [values[own] if isinstance(own, str) else z3.BitVecVal(own, width(kind)) for own, kind in pairs]
-            defined += [bits[1] != 0] if form.name.startswith(("div", "rem")) else []
+            if form.name.startswith(("div", "rem")) and (not only_used or f"v{n}" in self.used()):
+                defined.append(bits[1] != 0)
             values[f"v{n}"] = bitvectors.result(form, bits)
         return values[f"v{len(self.steps) - 1}"], z3.And(defined)
 
@@ -50,8 +58,8 @@ class Program(NamedTuple):
         points = [dict(zip(self.inputs, row, strict=True)) for row in rng.sample(rows, min(count, len(rows)))]
         return [(point, own) for point, own in zip(points, self.at(points), strict=True) if own is not None]
 
-    def at(self, points):
-        output, defined = self.words()
+    def at(self, points, only_used=False):
+        output, defined = self.words(only_used)
         for point in points:
             model = z3.Model()
             for name, kind in self.inputs.items():
@@ -189,9 +197,8 @@ def test_verdicts_on_chains_that_differ_in_one_step(size, tmp_path):
         result = volta.check(ref.case(tmp_path, ref=ref, opt=opt), timeout=10)
         if found := result.counterexample:
             point = {name: found.inputs.get(f"{name}[0]", found.defaults[name]) for name in ref.inputs}
-            assert (found.ref, found.opt) == (*ref.at([point]), *opt.at([point])) and found.ref != found.opt, (
-                f"{ref}\n{opt}"
-            )
+            wanted = [value for own in (ref, opt) for value in own.at([point], only_used=True)]
+            assert [found.ref, found.opt] == wanted and found.ref != found.opt, f"{ref}\n{opt}"
         elif result.ok:
             (a, first), (b, second) = ref.words(), opt.words()
             tally["confirmed"] += holds(a == b, [first, second], f"{ref}\n{opt}")

@@ -11,11 +11,18 @@ from identities import IDENTITIES, instance
 from meanings import Lifted, Meaning
 
 
+class Strict(Points):
+    """A choice on a quotient by zero uses that quotient, even where its two arms happen to agree."""
+
+    def _choose(self, a, b, then, otherwise, test):
+        return UNDEFINED if a is UNDEFINED or b is UNDEFINED else super()._choose(a, b, then, otherwise, test)
+
+
 def check_at(point, lifted, originals):
     inputs = {name: MP.mpf(value) for name, value in point.items()}
     meaning = Meaning(lifted, Points(), inputs)
     for term, own in zip(originals, lifted.values, strict=True):
-        wanted = terms.value(term, Points(nans=True), inputs)
+        wanted = terms.value(term, Strict(nans=True), inputs)
         if wanted is UNDEFINED:
             continue
         for form in (meaning.node, lambda node: meaning.poly(lifted.normal(node))):
