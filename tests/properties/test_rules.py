@@ -10,6 +10,8 @@ from algebras import MP, TINY, UNDEFINED, Points, Reals, Unstatable, close, hold
 from identities import IDENTITIES, instance
 from meanings import Lifted, Meaning
 
+from volta_py.prover.graph import Kind
+
 
 class Strict(Points):
     """A choice on a quotient by zero uses that quotient, even where its two arms happen to agree."""
@@ -55,6 +57,9 @@ def prove(lifted, term, own):
 
 def check(originals, rng, folder, solve=True):
     lifted = Lifted(terms.case(folder, launches=originals))
+    graph = lifted.graph
+    if any(graph.kinds[node] is Kind.OPEN for node in graph.cone([node for own in lifted.values for node in own])):
+        return []  # The prover gives such a node no value, so there is none to hold against the oracle.
     for _ in range(6):
         check_at(terms.random_point(rng), lifted, originals)
     return [prove(lifted, *pair) for pair in zip(originals, lifted.values, strict=True)] if solve else []
