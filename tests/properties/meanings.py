@@ -3,6 +3,8 @@
 import functools
 import operator
 
+from algebras import UNDEFINED, close
+
 from volta_py.case.bind import Modules, bind
 from volta_py.isa import decode
 from volta_py.limits import DEFAULT_TIMEOUT, Deadline
@@ -50,6 +52,9 @@ class Meaning:
         atoms, terms = self.lifted.atoms, []
         for monomial, coefficient in poly.items():
             factors = [self._power(atom, power) for atom, power in atoms.factors(monomial)]
+            roots = [self.atom(n) for n, power in atoms.factors(monomial) if power > 0 and atoms[n].kind == "sqrt"]
+            if any(own is UNDEFINED for own in roots) and any(close(own, 0) for own in factors):
+                continue  # A factor s >= 0 is taken out of sqrt(x s). At s = 0 all is 0, whatever sqrt(x) stands for.
             terms.append(functools.reduce(operator.mul, factors, self.algebra.number(coefficient)))
         return functools.reduce(operator.add, terms) if terms else self.zero
 
