@@ -1,5 +1,7 @@
 """Launches that are given arrays, held against specifications and each other."""
 
+import functools
+
 import numpy as np
 import pytest
 from kernels import expect, load, mapped, store
@@ -196,3 +198,88 @@ def test_a_specification_in_a_case_file(kernels, tmp_path, capsys):
     assert (main(["check", case("bad")]), main(["check", case("goood")])) == (2, 2)
     errors = capsys.readouterr().err
     assert "spec.py:7: return x.sort()" in errors and "did you mean `good`?" in errors
+
+
+def test_scalars_are_told_apart_by_identity(launch):
+    x, y, (s, u) = empty(8), empty(8), (volta.Scalar("f32") for _ in range(2))
+
+    def affine(a, b):
+        return launch(mapped("fma.rn.f32 %f2, %f1, %a, %b;"), x, y, a, b, params="x y a:f32 b:f32")
+
+    expect(volta.check(affine(s, u), affine(u, s)), "not-equivalent")
+    expect(volta.check(affine(s, s), affine(s, u)), "not-equivalent")
+    expect(volta.check(affine(s, u), affine(volta.Scalar("f32"), u)), "equivalent")
+
+
+def test_booleans_are_not_bytes(launch):
+    body = load("%h1", kind="u8") + "setp.eq.u16 %p1, %h1, 0; selp.f32 %f1, 1.0, 0.0, %p1;" + store("%f1")
+    negation = launch(body, empty(8, dtype=bool), empty(8))
+    expect(volta.check(lambda x: np.where(~x, 1.0, 0.0), negation), "equivalent")
+    expect(volta.check(lambda x: np.ones_like(x, "f4"), negation), "not-equivalent")
+    torch = pytest.importorskip("torch")
+    expect(volta.check(lambda x: torch.ones(8).masked_fill(x, 0), negation), "equivalent")
+
+
+class Holder:
+    def __init__(self, bias):
+        self.bias = bias
+
+    def __call__(self, x):
+        return np.add(x, 2 * self.bias)
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        Holder,
+        lambda b: Holder(b).__call__,
+        lambda b: functools.partial(lambda x, b: x + 2 * b, b=b),
+        lambda b: lambda x, *, held={"b": [b]}: x + 2 * held["b"][0],
+    ],
+)
+def test_an_array_that_is_held_indirectly_is_no_constant(launch, holding):
+    bias, add = np.zeros(8, "f4"), load("%f3", "b") + "fma.rn.f32 %f2, %f3, 2.0, %f1;"
+    for body, verdict in ((add, "equivalent"), ("mov.f32 %f2, %f1;", "not-equivalent")):
+        expect(volta.check(holding(bias), launch(mapped(body), empty(8), bias, empty(8), params="x b y")), verdict)
+
+
+def test_contents_that_cannot_be_made_symbolic_are_not_read(launch):
+    bias = np.zeros(8, "f4")
+    ignoring = launch(mapped("mov.f32 %f2, %f1;"), empty(8), bias, empty(8), params="x b y")
+    holder = type("Layer", (), {"bias": bias})
+    with pytest.raises(volta.CaseError, match="holds an array of the launch"):
+        volta.check(lambda x: x + holder.bias, ignoring)
+    torch = pytest.importorskip("torch")
+    same = torch.from_numpy(bias)
+    expect(volta.check(lambda x: torch.add(x, same), ignoring), "not-equivalent")
+    for function in (lambda x: x + torch.from_numpy(bias), lambda x: x + torch.tensor(same.tolist())):
+        with pytest.raises(volta.CaseError, match="not modelled"):
+            volta.check(function, ignoring)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_an_argument_that_is_changed_must_be_returned(launch, library):
+    def doubled(x):
+        x *= 2
+        return x
+
+    pytest.importorskip(library)
+    spec, x = volta.Spec(doubled, library=library), empty(8)
+    expect(volta.check(spec, launch(DOUBLE, x, x)), "equivalent")
+    with pytest.raises(volta.CaseError, match="in place"):
+        volta.check(spec, launch(DOUBLE, x, empty(8)))
+
+
+def test_overlap_is_found_by_address(launch):
+    torch, whole = pytest.importorskip("torch"), empty(9)
+    expect(volta.audit(launch(DOUBLE, torch.from_numpy(whole[:8]), torch.from_numpy(whole[1:]))), "race")
+    expect(volta.audit(launch(DOUBLE, whole[:8], torch.from_numpy(whole[1:]))), "race")
+
+
+@pytest.mark.parametrize(("index", "grid"), [("%i", 1), ("%i", 4096), ("%r3", 1)])
+@pytest.mark.parametrize(("back", "verdict"), [(0, "safe"), (4, "out-of-bounds")])
+def test_what_lies_before_an_unaligned_view(launch, index, grid, back, verdict):
+    steered = load("%r3", "ids", "u32") + f"sub.u64 %x, %x, {back};" + load("%f1", index=index) + store("%f1")
+    ids = volta.Tensor("u32", [8 * grid], max=999)
+    views = empty(8 * grid + 1001)[1:], ids, empty(8 * grid)
+    expect(volta.audit(launch(steered, *views, params="x ids y", grid=grid)), verdict)

@@ -420,3 +420,12 @@ def test_no_state_outlives_a_call(kernels):
     kernels.write(BODIES["double"], file="double.ptx")
     again = expect(volta.check("twice.ptx", "double.ptx", block=2), "equivalent")
     assert (again.assumptions, again.scope) == (first.assumptions, first.scope)
+
+
+@pytest.mark.parametrize(("written", "left_out"), [(4, []), (3, ["`arg1[3]`"]), (1, ["`arg1[1]` and 2 more"])])
+def test_elements_that_listed_blocks_leave_uncompared_are_named(kernels, written, left_out):
+    partial = f"setp.ge.u32 %p1, %i, {written}; @%p1 ret;\n{copy()}"
+    for side, bodies in (("ref", (copy(), partial)), ("opt", (partial, copy()))):
+        expect(kernels.check(*bodies, grid=2, block=4, blocks=[0]), "unknown" if left_out else "equivalent")
+        notes = expect(kernels.check(*bodies, ref_grid=2, opt_grid=3, block=4, blocks=[0]), "equivalent").notes
+        assert list(notes) == [f"not compared: {own}, which only {side}'s checked blocks write" for own in left_out]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kernels import load, mapped, store
+from kernels import copy, load, mapped, store
 
 import volta_py as volta
 from volta_py.cli.main import main
@@ -220,3 +220,64 @@ def test_an_index_may_give_zero_or_trap(kernels, policy, stray):
 def test_bad_input(edited, name, old, new, complaint, capsys):
     assert main(["contract", str(edited(name, old, new))]) == 2
     assert complaint in capsys.readouterr().err
+
+
+@pytest.fixture
+def pair(kernels):
+    """The status of the last clause of a contract between two kernel bodies, over `x` and `y`."""
+
+    def status(ref, opt, parts="", y='role = "out"', count=64, blocks=("", "")):
+        text = f"""
+        tensors.x = {{ dtype = "f32", shape = [{count}] }}
+        tensors.y = {{ dtype = "f32", shape = [{count}], {y} }}
+        tensors.c = {{ dtype = "u32", shape = [1], role = "scratch", fill = 0 }}
+        """
+        for side, body, listed in zip(("ref", "opt"), (ref, opt), blocks, strict=True):
+            file = kernels.write(body, "x y c").name
+            text += (
+                f'{side} = {{ file = "{file}", grid = {count // 32}, block = 32, args = ["x", "y", "c"]{listed} }}\n'
+            )
+        text += f'[contract]\nidentifier = "c"\ntolerance = {{ absolute = 1e-5 }}\n{parts}'
+        return statuses(kernels.file(text, "c.toml"))[-1]
+
+    return status
+
+
+def only(test, body):
+    return f"setp.{test}; @!%p1 bra REST; {body} REST:"
+
+
+@pytest.mark.parametrize("y", ['role = "inout"', 'role = "out", fill = 0', 'role = "out"'])
+@pytest.mark.parametrize("oracle", ["ref", "exact"])
+def test_what_only_opt_writes_is_judged(pair, y, oracle):
+    assert pair(only("lt.u32 %p1, %i, 20", copy()), copy(), f'oracle = "{oracle}"', y) == "violated"
+
+
+def test_one_element_among_thousands_is_judged(pair):
+    def at_100(body):
+        return load("%f1") + only("eq.u32 %p1, %i, 100", body) + store("%f1")
+
+    assert pair(copy(), at_100("add.f32 %f1, %f1, 1.0;"), 'oracle = "exact"', count=4096) == "violated"
+    through_half, preserve = (
+        "cvt.rn.f16.f32 %h1, %f1; cvt.f32.f16 %f1, %h1;",
+        'class = "C-PRC-03", denormals = "preserve"',
+    )
+    assert pair(copy(), at_100(through_half), f"postcondition = {{ {preserve} }}", count=4096) == "violated"
+
+
+def test_a_difference_under_another_schedule_is_judged(pair):
+    assert pair(copy(), load("%f1") + "atom.global.add.u32 %r2, [%c], 1;" + store("%f1", index="%r2")) == "violated"
+
+
+def test_listed_blocks_prove_nothing_of_the_grid(pair):
+    first = ", blocks = [[0]]"
+    assert pair(copy(), copy()) == "proved"
+    assert pair(copy(), copy(), blocks=(first, first)) == "tested"
+    assert pair(copy(), only("lt.u32 %p1, %i, 2", copy()), blocks=(first, "")) == "violated"
+
+
+@pytest.mark.parametrize("lanes", ["lt.u32 %p1, %i, 64", "eq.u32 %p1, %i, 21"])
+def test_a_nan_that_both_sides_drop(pair, lanes):
+    body = load("%f1") + only(lanes, "max.f32 %f1, %f1, 100.0;") + store("%f1")
+    parts = 'precondition.x = { min = -1, max = 1 }\npostcondition = { class = "C-EXC-01", nan = "propagate" }'
+    assert pair(body, body, parts) == "violated"

@@ -156,3 +156,13 @@ def test_parameter_names():
 def test_only_what_is_plainly_host_code_is_left_out():
     kept = "DEVICE float f(int) { return 1; }\nconstexpr int g() { return 2; }\nMAKE(k) { }\nstruct S { int h() {} };\n"
     assert declarations.without_host_code(kept + "int main() {\n}").split() == kept.split()
+
+
+@pytest.mark.skipif(not HAS["NVRTC"], reason="needs NVRTC")
+def test_a_template_that_a_macro_launches_is_not_passed_over(kernels):
+    source = """#include <torch/extension.h>
+    template <int N> __global__ void k(float* y) { y[threadIdx.x / N] = threadIdx.x; }
+    #define GO(n) k<n><<<1, 64>>>(y)
+    void go(float* y) { k<1><<<1, 64>>>(y); GO(2); }"""
+    result = expect(volta.audit(kernels.file(source, "k.cu"), block=64), "unknown")
+    assert {own.name: own.result.verdict for own in result.parts} == {"k<1>": "safe", "k": "unknown"}

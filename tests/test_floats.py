@@ -94,3 +94,8 @@ def test_an_exp_that_is_only_small_is_not_zero(kernels):
         return volta.check(volta.Case(tensors, {}, ref, opt)).verdict
 
     assert (verdict(-100), verdict(-2000)) == ("not-equivalent", "equivalent")
+
+
+def test_a_scalar_that_is_narrowed(kernels):
+    ref, opt = (mapped(f"{own} mul.f32 %f2, %f1, %s;") for own in ("", "cvt.rn.f16.f32 %h1, %s; cvt.f32.f16 %s, %h1;"))
+    expect(kernels.check(ref, opt, "x y s:f32", floats=True), "less-accurate")

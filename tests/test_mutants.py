@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from kernels import copy, line_of, mapped
+from kernels import line_of, mapped
 
 import volta_py as volta
 from benchmarks.mutants import trial as trials
@@ -77,14 +77,6 @@ def test_a_proved_mutant_that_rounds_otherwise_is_set_apart(kernels, tmp_path, s
     mutant = Mutant(subject, "opt", 0, Edit("constant changed", line_of(file, old), new))
     (folder := tmp_path / "mutant").mkdir()
     assert trial(mutant, Original(subject), folder, 60).standing is standing
-
-
-@pytest.mark.parametrize(("written", "left_out"), [(4, []), (3, ["`arg1[3]`"]), (1, ["`arg1[1]` and 2 more"])])
-def test_elements_that_listed_blocks_leave_uncompared_are_named(kernels, written, left_out):
-    partial = f"setp.ge.u32 %p1, %i, {written}; @%p1 ret;\n{copy()}"
-    for side, bodies in (("ref", (copy(), partial)), ("opt", (partial, copy()))):
-        notes = kernels.check(*bodies, grid=2, block=4, blocks=[0]).notes
-        assert list(notes) == [f"not compared: {own}, which only {side}'s checked blocks write" for own in left_out]
 
 
 def test_a_campaign_goes_on_from_its_log(tmp_path, capsys):

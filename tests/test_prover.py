@@ -4,6 +4,7 @@ import random
 
 import pytest
 import sympy
+from kernels import mapped
 
 import volta_py as volta
 
@@ -86,3 +87,13 @@ def test_a_changed_rewriting_is_refuted_by_a_witness_that_sympy_confirms(seed, t
     point = {x: sympy.Rational(found.inputs.get(f"x[{n}]", found.defaults["x"])) for n, x in enumerate(X)}
     assert change.subs(point) != 0
     assert float(found.ref) == pytest.approx(float(original.subs(point).evalf(40)), rel=1e-5, abs=1e-9)
+
+
+def test_a_root_that_is_split_excludes_no_input(kernels):
+    """With s = 0 and x < 0, sqrt(x * s) is a number, and sqrt(x) is not."""
+    root = "abs.f32 %s, %s; mul.f32 %f3, %f1, %s; sqrt.rn.f32 %f2, %f3;"
+    for change in (
+        "setp.lt.f32 %p1, %f1, 0.0; @%p1 add.f32 %f2, %f2, 1.0;",
+        "min.f32 %f4, %f1, 0.0; add.f32 %f2, %f2, %f4;",
+    ):
+        assert not kernels.check(mapped(root), mapped(root + change), "x y s:f32", timeout=10).ok

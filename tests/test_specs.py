@@ -1,6 +1,7 @@
 """Specifications against the real NumPy and PyTorch, on numbers; and what is not modelled is refused."""
 
 # ruff: noqa: E501
+import copy
 import math
 
 import numpy as np
@@ -234,3 +235,38 @@ def test_what_is_not_modelled_is_refused(library, text, complaint):
     with pytest.raises(volta.CaseError) as error:
         traced(eval(f"lambda x: {text}", space), ["x"], [INPUTS["x"]], library)
     assert complaint in str(error.value)
+
+
+ALIASING = """\
+v: s = v[0]; kept = s; s += v[1]; return kept, s
+n: s = n.sum(); s /= 7; return s
+v: a = np.zeros(()); kept = a; a += v[0]; return kept
+x: y = np.take(x, 0, axis=0); y += 1; z = np.clip(x, None, None); z += 1; return x, y, z
+x: y = copy.copy(x); y += 1; z = copy.deepcopy(x); z += 2; return x, y, z
+x: y = np.ascontiguousarray(x.T); y = y + 1; return x, y
+x: y = x * 2; flat = y.reshape(-1); flat += 1; return y
+x: y = (x.T * 2).reshape(-1); y -= y.max(); return y
+b: return b.astype("u1") > -1, b < 300
+x: return x * (2 if isinstance(x, np.ndarray) else 3) * (5 if np.isscalar(x[0, 0]) else 7)
+"""
+
+
+def defined(text, **space):
+    names, _, body = text.partition(": ")
+    exec(f"def function({names}): {body}", space)
+    return space["function"]
+
+
+@pytest.mark.parametrize("text", ALIASING.splitlines())
+def test_copies_views_and_scalars(text):
+    agree(defined(text, np=np, copy=copy), {}, np.asarray, "numpy")
+
+
+def test_sharing_that_depends_on_the_layout_is_refused():
+    with pytest.raises(volta.CaseError, match="may or may not have copied"):
+        agree(defined("x: y = x.T * 2; flat = y.reshape(-1); flat += 1; return y"), {}, np.asarray, "numpy")
+
+
+def test_assignments_inside_pytorch_s_own_operators(torch):
+    text = "t, x: (torch.nn.functional.pad(t, (1, 2, 2, 0), 'circular'), torch.nn.utils.rnn.pad_sequence([x, x[:2]]))"
+    agree(text, {"torch": torch}, torch.from_numpy, "torch")

@@ -77,3 +77,35 @@ def test_tensor_descriptors_and_module_parameters():
 def test_bad_input(call, complaint):
     with pytest.raises(volta.VoltaError, match=complaint):
         call()
+
+
+@pytest.mark.parametrize(
+    ("call", "complaint"),
+    [
+        (
+            lambda s: scaling(factor=s, kernel=triton.heuristics({"EVEN": lambda a: a["factor"] > 1})(kernels.scale)),
+            "depends on `factor`",
+        ),
+        (lambda s: scaling(EVEN=s), "compiled in"),
+        (
+            lambda s: volta.triton.launch(kernels.scale, lambda a: (a["factor"],), X, Y, s, 100, 1, None, 32),
+            "depends on",
+        ),
+        (lambda s: scaling(step=volta.Scalar("u32")), "passes `step` as s32"),
+    ],
+)
+def test_a_scalar_stands_for_no_one_number(call, complaint):
+    with pytest.raises(volta.CaseError, match=complaint):
+        call(volta.Scalar("f32", min=2, max=3))
+
+
+def test_what_a_hook_fills_is_an_assumption():
+    def tuned(hook):
+        config = triton.Config({"BLOCK": 64}, num_warps=1, pre_hook=hook)
+        return volta.triton.launch(triton.autotune([config], key=[])(kernels.total_of_64.fn), (1,), X[:64], total)
+
+    total = np.full(1, 7, "f4")
+    result = expect(volta.check(np.sum, tuned(lambda args: args["y"].zero_())), "equivalent")
+    assert total == 7 and any("`y` starts as 0" in own for own in result.assumptions)
+    with pytest.raises(volta.CaseError, match="pre_hook"):
+        tuned(lambda args: args["y"][0].zero_())

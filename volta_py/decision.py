@@ -27,7 +27,7 @@ from volta_py.prover.compare import Comparison, Pair
 from volta_py.prover.duties import examine
 from volta_py.prover.identical import identical, terms_of
 from volta_py.prover.judge import Judge, Side
-from volta_py.results import CaseError, Counterexample, Location, Replay, Verdict
+from volta_py.results import CaseError, Counterexample, Finding, Location, Replay, Verdict
 from volta_py.terms.precision import Precision, precision_of
 from volta_py.terms.refs import Array
 from volta_py.terms.store import OverBudget
@@ -177,6 +177,18 @@ class Decision:
             self.bit_identical &= not other_refs and not other_opts
             if len(self.judge.findings) > before:
                 break
+        if sampled and not self.judge.findings:
+            self._doubt_skipped_elements(bound, ref, opt)
+
+    def _doubt_skipped_elements(self, bound: Sides, ref: Side, opt: Side) -> None:
+        """If the same blocks of one launch shape write fewer elements on a side, it has more likely lost a store."""
+        shapes = {(own[-1].grid, own[-1].block, own[-1].blocks, bool(own[-1].recipe)) for own in bound.values()}
+        for name in self.outputs if len(shapes) == 1 else ():
+            a, b = (own.outputs.get(name, {}).keys() for own in (ref, opt))
+            if a < b or b < a:
+                message = f"the same blocks write fewer elements of `{name}` in {'ref' if a < b else 'opt'}"
+                hint = "Check the whole grid, to see whether other blocks write the rest."
+                self.judge.findings.append(Finding(Verdict.UNKNOWN, message, hint=hint, side="both"))
 
     def _no_proof(self) -> None:
         """The other side is still searched for defects, but not for long."""

@@ -137,7 +137,7 @@ def _analyse(case: BoundCase, request: Request, underflows: bool = False) -> Ana
         verdict,
         findings[0].message if findings else _summary(scope, compares),
         scope,
-        tuple(judge.assumptions),
+        tuple(dict.fromkeys([*judge.assumptions, *case.assumptions])),
         findings,
         decision.counterexample,
         tuple(judge.notes),

@@ -101,7 +101,7 @@ class Deadline:
 
     def share(self, least: float, stage: str, proportion: float = 1) -> Deadline:
         """Time for something that a verdict can do without: `least` seconds, and a part of the run so far."""
-        part = Deadline(min(self.remaining(), least + self.elapsed() * proportion), self.memory)
+        part = Deadline(min(max(self.remaining(), 0), least + self.elapsed() * proportion), self.memory)
         part.stage = stage
         return part
 

@@ -26,9 +26,10 @@ class Lifted:
         judge = Judge(bound.inputs, True, deadline)
         [trace] = run_side(bound.sides["launch"], bound.buffers, bound.inputs, decode, deadline, Plan())
         side = examine(judge, "launch", trace, outputs_of(bound.buffers), keep=True)
-        assert not judge.findings, judge.findings
+        assert all(own.kind == "unknown" for own in judge.findings), judge.findings
+        self.doubted = bool(judge.findings)
         self.graph, self.inputs = judge.graph, bound.inputs
-        self.values = [value for _, value in side.outputs["y"].values()]
+        self.values = [value for _, value in side.outputs.get("y", {}).values()]
         self.atoms = Atoms(bound.inputs, deadline)
         uses = count_uses(self.graph, [node for value in self.values for node in value])
         self.normal = Normaliser(judge.extended.selects, Functions(self.atoms), uses, Setting()).normal

@@ -58,6 +58,8 @@ def prove(lifted, term, own):
 def check(originals, rng, folder, solve=True):
     lifted = Lifted(terms.case(folder, launches=originals))
     graph = lifted.graph
+    if lifted.doubted:
+        return ["open"]
     if any(graph.kinds[node] is Kind.OPEN for node in graph.cone([node for own in lifted.values for node in own])):
         return []  # The prover gives such a node no value, so there is none to hold against the oracle.
     for _ in range(6):

@@ -279,6 +279,11 @@ class BoundCase:
     inputs: Inputs
     inferred: list[str]
 
+    @property
+    def assumptions(self) -> list[str]:
+        files = (getattr(own, "file", None) for own in (*self.case.ref, *self.case.opt, *self.case.launches))
+        return [own for file in files if isinstance(file, Ptx) for own in file.assumptions]
+
 
 def bind(case: Case, compares: bool, modules: Modules, inferred: list[str]) -> BoundCase:
     sides = {"ref": case.ref, "opt": case.opt, "launch": case.launches}

@@ -33,6 +33,7 @@ class Buffer:
     input: Input | None
     constants: Callable[[Array], Array] | None
     uniform: bool = False  # Whether the constants are all the same.
+    padding: int = 0  # Bytes at its start that are out of bounds.
 
     @property
     def size(self) -> int:
@@ -51,10 +52,11 @@ def buffer(name: str, tensor: Tensor, inputs: Inputs) -> Buffer:
         raise fields.unknown("role", tensor.role, ROLES)
     constants = _constants(tensor, fmt, math.prod(shape))
     if constants is None and tensor.role in ("in", "inout"):
-        return Buffer(name, fmt, shape, tensor.role, inputs.declare(name, fmt, shape, *_bounds(tensor, fmt)), None)
+        declared = inputs.declare(name, fmt, shape, *_bounds(tensor, fmt))
+        return Buffer(name, fmt, shape, tensor.role, declared, None, padding=tensor._padding)
     if tensor.min is not None or tensor.max is not None:
         raise CaseError("`min` and `max` are preconditions on symbolic contents, which this tensor does not have")
-    return Buffer(name, fmt, shape, tensor.role, None, constants, tensor.fill is not None)
+    return Buffer(name, fmt, shape, tensor.role, None, constants, tensor.fill is not None, tensor._padding)
 
 
 def scalar(name: str, declared: Scalar, inputs: Inputs) -> Input:
@@ -65,7 +67,8 @@ def scalar(name: str, declared: Scalar, inputs: Inputs) -> Input:
 def _bounds(declared: Tensor | Scalar, fmt: Format) -> tuple[float, float]:
     """The lowest and highest values of the format that meet the precondition."""
     low = fmt.lowest if declared.min is None else max(fields.number(declared.min), fmt.lowest)
-    high = fmt.highest if declared.max is None else min(fields.number(declared.max), fmt.highest)
+    top = 1 if fields.is_bool(declared.dtype) else fmt.highest
+    high = top if declared.max is None else min(fields.number(declared.max), top)
     if low <= high:
         # A bound such as 0.1 means the float that a program would hold for it.
         low, high = (fmt.nearest(low), fmt.nearest(high)) if fmt.is_float else (math.ceil(low), math.floor(high))

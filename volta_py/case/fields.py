@@ -17,7 +17,7 @@ from volta_py.results import CaseError
 T = TypeVar("T")
 _LEAST_MIB = 128
 _ALIASES = {
-    **{"half": "f16", "float": "f32", "double": "f64", "int": "s32", "bfloat16": "bf16"},
+    **{"half": "f16", "float": "f32", "double": "f64", "int": "s32", "bool": "u8", "bfloat16": "bf16"},
     **{"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"},
     **{f"{long}{bits}": f"f{bits}" for long in ("float", "fp") for bits in (16, 32, 64)},
     **{f"{long}{8 << n}": f"{short}{8 << n}" for long, short in (("int", "s"), ("uint", "u")) for n in range(4)},
@@ -94,6 +94,11 @@ def dtype(value: Any) -> Format:
     if _ALIASES.get(name, name) not in DTYPES:
         raise unknown("dtype", value, DTYPES)
     return DTYPES[_ALIASES.get(name, name)]
+
+
+def is_bool(value: Any) -> bool:
+    """Whether a dtype is bytes that hold 0 or 1."""
+    return str(value).lower() == "bool"
 
 
 def number(value: Any) -> float:

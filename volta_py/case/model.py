@@ -26,6 +26,7 @@ class Tensor:
     max: float | None = None
     strides: Sequence[int] | None = None
     _array: Any = field(default=None, repr=False, compare=False)  # What it was made `like`.
+    _padding: int = field(default=0, repr=False)  # Bytes at its start that only set its alignment.
 
     @staticmethod
     def like(array: Any, **keys: Any) -> Tensor:
@@ -35,19 +36,8 @@ class Tensor:
         if (own := described(array)) is None:
             raise CaseError(f"expected a NumPy or PyTorch array, not a {type(array).__name__}")
         fields.table(keys, ("dtype", "role", "fill", "values", "min", "max"))
-        dtype, strides = "u8" if own.dtype == "bool" else own.dtype, None if own.view.is_dense else own.view.strides
-        keys = {
-            "dtype": dtype,
-            **(
-                {"max": 1}
-                if own.dtype == "bool"
-                and keys.get("role", "in") in ("in", "inout")
-                and not {"fill", "values"} & {*keys}
-                else {}
-            ),
-            **keys,
-        }
-        return Tensor(shape=own.view.shape, strides=strides, _array=array, **keys)
+        strides = None if own.view.is_dense else own.view.strides
+        return Tensor(shape=own.view.shape, strides=strides, _array=array, **{"dtype": own.dtype, **keys})
 
 
 @dataclass(frozen=True)
@@ -71,6 +61,7 @@ class Ptx:
     kernel: str | None = None  # The entry that was asked for by its template arguments.
     constants: Mapping[str, Any] = field(default_factory=dict)  # Arguments that were compiled in.
     sources: Mapping[str, list[str]] = field(default_factory=dict, repr=False)  # Their lines, for another machine.
+    assumptions: Sequence[str] = ()  # About how it is launched.
 
     def __fspath__(self) -> str:
         return self.path

@@ -47,31 +47,35 @@ class View(NamedTuple):
 
 
 class Described(NamedTuple):
-    """A NumPy or PyTorch array. Views of one allocation share `memory`."""
+    """A NumPy or PyTorch array. Those that may overlap share `memory`."""
 
-    memory: int
+    memory: object
     dtype: str
     view: View
     library: str
-    holder: Any  # Keeps the allocation alive, and with it the meaning of `memory`.
+    holder: Any  # Keeps the allocation alive, and with it the meaning of its offset.
+    size: int = 1  # Of an element.
+
+    def overlaps(self, other: Described) -> bool:
+        (a, b), (c, d) = ([end * own.size for end in own.view.span] for own in (self, other))
+        return self.memory == other.memory and max(a, c) < min(b, d)
 
 
 def described(array: Any) -> Described | None:
+    """An array's offset is its address, since the libraries may hide that two arrays share memory."""
+    memory: object = "cpu"
     if isinstance(array, np.ndarray):
-        root: Any = array
-        while getattr(root, "base", None) is not None:
-            root = root.base
-        start = array.__array_interface__["data"][0] - (
-            root.__array_interface__["data"][0] if isinstance(root, np.ndarray) else 0
-        )
-        if any(own % array.itemsize for own in (start, *array.strides)):
-            raise CaseError("the array's offset and strides must be whole elements")
-        view = View("", array.shape, tuple(own // array.itemsize for own in array.strides), start // array.itemsize)
-        return Described(id(root), array.dtype.name, view, "numpy", array)
-    if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
-        tensor: Any = array
-        view = View("", tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
-        return Described(
-            tensor.untyped_storage()._cdata, str(tensor.dtype).removeprefix("torch."), view, "torch", array
-        )
-    return None
+        address, size, strides = array.__array_interface__["data"][0], array.itemsize, array.strides
+        dtype, library = array.dtype.name, "numpy"
+    elif issubclass(type(array), getattr(sys.modules.get("torch"), "Tensor", ())):
+        size, storage, library = array.element_size(), array.untyped_storage(), "torch"
+        real = storage.device.type != "meta"
+        memory, start = (str(storage.device), storage.data_ptr()) if real else (storage._cdata, 0)
+        address, strides = start + array.storage_offset() * size, tuple(own * size for own in array.stride())
+        dtype = str(array.dtype).removeprefix("torch.")
+    else:
+        return None
+    if not size or any(own % size for own in (address, *strides)):
+        raise CaseError("the array's offset and strides must be whole elements")
+    view = View("", tuple(array.shape), tuple(own // size for own in strides), address // size)
+    return Described(memory, dtype, view, library, array, size)

@@ -8,13 +8,14 @@ import numpy as np
 
 from volta_py.contracts.bench import Bench, Conclusion, Sample, Violated
 from volta_py.contracts.model import Status, Witness
-from volta_py.contracts.oracles import outputs
+from volta_py.contracts.oracles import allowed, outputs
 from volta_py.contracts.subjects import Subject
 from volta_py.floats.stresses import ORDINARY, values_of
 from volta_py.limits import Undecided
 from volta_py.replay import ieee
 from volta_py.replay.data import Data
-from volta_py.results import Verdict
+from volta_py.replay.emulator import shown
+from volta_py.results import Counterexample, Verdict
 
 _ENLARGEMENTS = (2, 16, 256)
 
@@ -45,6 +46,8 @@ def agrees(bench: Bench) -> Conclusion:
     require_safe(bench, subject)
     for defect in subject.defects("ref")[:1]:
         raise Undecided(f"the reference has a defect: {defect.message}", defect.hint, *defect.locations)
+    if subject.listed and subject.case.ref and not any(own.blocks for own in bench.case.sides["opt"]):
+        _require_written(bench)
     if same_bits(bench):
         return Status.PROVED, "bit-identical to the reference"
     if subject.equivalent and bench.clause.tolerance is None:
@@ -56,6 +59,7 @@ def agrees(bench: Bench) -> Conclusion:
             witness = Witness(sample.about, subject.point, example.tensor, example.index, example.ref, example.opt)
             raise Violated("not-equivalent", witness, sample.data, result.findings[:1])
         bench.measure([sample, *_enlarged(bench, sample)])
+        _hold_replay(bench, sample, example)
     elif bench.clause.tolerance is None:
         raise Undecided(result.summary if result.findings else "there is no [[ref]] to be equal to", "")
     bench.measure(bench.samples(ORDINARY))
@@ -65,6 +69,26 @@ def agrees(bench: Bench) -> Conclusion:
         Verdict.NOT_EQUIVALENT: f"not equal to the reference over the reals: {result.summary}",
     }
     return Status.TESTED, f"within tolerance, and {known.get(result.verdict, f'not proved: {result.summary}')}"
+
+
+def _require_written(bench: Bench) -> None:
+    """A proof leaves out what only the listed blocks of ref write, though all of opt has run."""
+    sample = next(bench.samples(ORDINARY))
+    run = bench.run(sample)
+    for name, (indices, values, _) in outputs(bench.run(sample, "ref")).items():
+        for at in np.flatnonzero(~run.final(name, indices)[1])[:1].tolist():
+            bench.violation(sample, name, indices.item(at), shown(float(values[at])), None)
+
+
+def _hold_replay(bench: Bench, sample: Sample, example: Counterexample) -> None:
+    """A counterexample may need another schedule than a plain run takes, so its own values are judged too."""
+    replay, buffer = example.emulator, bench.case.buffers[example.tensor]
+    if replay and replay.ref is not None and replay.opt is not None:
+        expected = example.ref if bench.clause.oracle == "exact" else replay.ref
+        want, got = np.array([expected, replay.opt], np.longdouble)
+        if abs(want) <= buffer.format.highest and not abs(got - want) <= allowed(bench.tolerance, want, buffer.format):
+            index = int(np.ravel_multi_index(example.index, buffer.shape))
+            bench.violation(sample, example.tensor, index, expected, replay.opt)
 
 
 def _enlarged(bench: Bench, sample: Sample) -> Iterator[Sample]:

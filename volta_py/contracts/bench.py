@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from volta_py.case import fields
 from volta_py.contracts.freivalds import doubtful_rows
 from volta_py.contracts.model import Clause, Status, Tolerance, Witness
-from volta_py.contracts.oracles import Expected, Numbers, Reals, allowed, numbers, outputs
+from volta_py.contracts.oracles import Expected, Numbers, Reals, allowed, farthest_apart, numbers, outputs
 from volta_py.contracts.subjects import Subject
 from volta_py.floats.stresses import Stress, stressed
 from volta_py.limits import Undecided
 from volta_py.machine.scheduler import Plan
 from volta_py.replay import gpu
-from volta_py.replay.data import Data
+from volta_py.replay.data import Data, Values
 from volta_py.replay.emulator import Emulation, emulate, shown
 from volta_py.report.text import number
 from volta_py.results import CaseError, Finding
@@ -124,13 +124,27 @@ class Bench:
         return Witness(sample.about, self.subject.point)
 
     @cached_property
-    def reals(self) -> Reals:
+    def _reals(self) -> Reals:
         return Reals(self.subject)
 
-    def expected(self, sample: Sample) -> Expected:
-        """Without the elements that the oracle gives no finite value."""
-        exact = self.clause.oracle == "exact"
-        return self.finite(self.reals(sample.data) if exact else outputs(self.run(sample, "ref")))
+    def expected(self, sample: Sample, run: Emulation, exact: bool = False) -> Expected:
+        """For judging `run`, without the elements that the oracle gives no finite value."""
+        reals = self._reals if exact or self.clause.oracle == "exact" else None
+        reference = self.run(sample, "ref")
+        self._require_untouched(sample, run, reference.written, run.written)
+        return self.finite(reals(sample.data, farthest_apart(run, reference)) if reals else outputs(reference))
+
+    def _require_untouched(
+        self, sample: Sample, run: Emulation, meant: Mapping[str, Values], names: Iterable[str]
+    ) -> None:
+        """Of these tensors, what is not `meant` to be written must stay as it was."""
+        for name in () if self.subject.listed else names:
+            buffer = run.buffers[name]
+            indices = np.setdiff1d(run.written[name].indices, meant[name].indices if name in meant else [])
+            if buffer.constants and buffer.role != "in":
+                self.hold(sample, run, {name: Numbers(indices, numbers(buffer.constants(indices), buffer.format))})
+            elif len(indices):
+                self.violation(sample, name, indices.item(0), None, run.value(name, indices.item(0)))
 
     def finite(self, expected: Expected) -> Expected:
         highest = {name: self.case.buffers[name].format.highest for name in expected}
@@ -142,8 +156,9 @@ class Bench:
         for sample in samples:
             run = self.run(sample)
             if not protocol.freivalds:
-                self.hold(sample, run, self.expected(sample))
+                self.hold(sample, run, self.expected(sample, run))
                 continue
+            self._require_untouched(sample, run, {}, [own for own in run.written if run.buffers[own].role == "in"])
             for rows in doubtful_rows(run, protocol, self.tolerance, self.tally.runs):
                 self.subject.deadline.check("recomputing rows")
                 self.hold(sample, run, self.finite({protocol.freivalds.result: rows}))
@@ -184,14 +199,14 @@ class Bench:
         tally.closest = max(tally.closest or (-1, 0, 0), (float(shares[at]), float(errors[at]), float(limits[at])))
         if shares[at] > 1:
             plain = float if buffer.format.is_float else int
-            index, actual = expected.indices.item(at), shown(plain(got[at])) if present[at] else None
-            should = shown(plain(want[at]))
-            witness = replace(
-                self.witness(sample), tensor=name, index=unravel(index, buffer.shape), expected=should, actual=actual
-            )
-            element = element_name(name, buffer.shape, index)
-            raise Violated(
-                f"`{element}` is {number(actual)} and should be {number(should)}, with {sample.about}",
-                witness,
-                sample.data,
-            )
+            actual = shown(plain(got[at])) if present[at] else None
+            self.violation(sample, name, expected.indices.item(at), shown(plain(want[at])), actual)
+
+    def violation(
+        self, sample: Sample, name: str, index: int, expected: float | str | None, actual: float | str | None
+    ) -> NoReturn:
+        """None is an element that is not written."""
+        shape = self.case.buffers[name].shape
+        witness = Witness(sample.about, self.subject.point, name, unravel(index, shape), expected, actual)
+        detail = f"`{element_name(name, shape, index)}` is {number(actual)} and should be {number(expected)}"
+        raise Violated(f"{detail}, with {sample.about}", witness, sample.data)

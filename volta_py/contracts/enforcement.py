@@ -116,6 +116,8 @@ class _Enforcement:
                 raise Undecided(
                     "no input gave an output that could be judged", "Check the precondition and the oracle."
                 )
+            if subject.listed:
+                status, detail = Status.TESTED, f"in the listed blocks alone: {detail}"
         except Violated as violation:
             self._save(violation, subject.bound)
             return ClauseResult(

@@ -21,7 +21,12 @@ from volta_py.results import CaseError
 from volta_py.terms.inputs import Input, element_name
 from volta_py.terms.refs import Array
 
-_PROBES = (64, -64)  # An output that these change depends on the element.
+_PROBES = (
+    64,
+    -64,
+    2**30,
+    -(2**30),
+)  # An output that these change depends on the element. Like NaN, they heed no bounds.
 
 
 def _with(data: Data, name: str, indices: Array | int, value: float) -> Data:
@@ -39,6 +44,13 @@ def _places(bench: Bench, owner: Input) -> Iterator[tuple[Sample, int]]:
         yield from ((sample, own) for own in dict.fromkeys(places))
 
 
+def _halves(bench: Bench, owner: Input) -> Iterator[tuple[Sample, Array]]:
+    """Half of the elements, and then the others, in case only some lanes or blocks go wrong."""
+    sample, generator = next(bench.samples([NORMAL])), np.random.default_rng(bench.clause.protocol.seed)
+    halves = np.array_split(generator.permutation(sample.data[owner.name].indices), 2)
+    return ((sample, own) for own in halves if len(own) > 1)
+
+
 def _must_trap(bench: Bench, sample: Sample) -> None:
     findings = bench.attempt(sample, emulated=True).findings
     bench.require_sound(sample, [own for own in findings if not is_trap(own)])
@@ -53,12 +65,14 @@ def specials(bench: Bench) -> Conclusion:
     if not policies:
         raise CaseError("C-EXC-01 needs a policy for `nan`, `infinity` or both")
     for owner in map(bench.input, bench.targets()):
-        for plain, at in _places(bench, owner):
+        places: list[tuple[Sample, Array | int]] = [*_places(bench, owner), *_halves(bench, owner)]
+        for plain, at in places:
+            whose = element_name(owner.name, owner.shape, at) if isinstance(at, int) else f"half of `{owner.name}`"
             dependent = _dependent(bench, plain, owner, at) if set(policies.values()) != {"mask"} else {}
             for key, policy in policies.items():
                 infinities = (math.inf, -math.inf) if math.isinf(owner.format.nearest(math.inf)) else ()
                 for value in (math.nan,) if key == "nan" else infinities:
-                    about = f"{element_name(owner.name, owner.shape, at)} = {value} among {plain.about}"
+                    about = f"{whose} = {value} among {plain.about}"
                     sample = Sample(about, _with(plain.data, owner.name, at, value))
                     if policy == "mask":
                         masked = _with(plain.data, owner.name, at, bench.settings.get("mask_value", 0))
@@ -72,15 +86,15 @@ def specials(bench: Bench) -> Conclusion:
     return Status.TESTED, ", ".join(f"{key}: {policy}" for key, policy in policies.items())
 
 
-def _dependent(bench: Bench, sample: Sample, owner: Input, at: int) -> dict[str, Array]:
-    """By tensor, the outputs that change with one element of an input."""
-    probes = (_with(sample.data, owner.name, at, min(max(own, owner.lowest), owner.highest)) for own in _PROBES)
-    first, second = (outputs(bench.run(Sample(sample.about, own), "ref")) for own in probes)
-    changed = {}
-    for name in first.keys() & second.keys():
+def _dependent(bench: Bench, sample: Sample, owner: Input, at: Array | int) -> dict[str, Array]:
+    """By tensor, the outputs that change with some elements of an input."""
+    highest, changed = owner.format.highest, dict[str, Array]()
+    probes = (_with(sample.data, owner.name, at, min(max(own, -highest), highest)) for own in _PROBES)
+    first, *others = (outputs(bench.run(Sample(sample.about, own), "ref")) for own in probes)
+    for name, second in ((name, own) for own in others for name in first.keys() & own.keys()):
         indices, a, b = np.intersect1d(first[name].indices, second[name].indices, return_indices=True)
         x, y = first[name].values[a], second[name].values[b]
-        changed[name] = indices[(x != y) & ~(np.isnan(x) & np.isnan(y))]
+        changed[name] = np.union1d(changed.get(name, indices[:0]), indices[(x != y) & ~(np.isnan(x) & np.isnan(y))])
     return changed
 
 
@@ -138,7 +152,8 @@ def _out_of_range(bench: Bench, name: str, table: str, rows: int) -> None:
             if policy == "zero":
                 data, meant = _zeroed(bench, data, name, at, bench.input(table))
             sample = Sample(about, _with(data, name, at, value))
-            bench.hold(sample, bench.run(sample, emulated=True), bench.expected(Sample(about, meant)))
+            run = bench.run(sample, emulated=True)
+            bench.hold(sample, run, bench.expected(Sample(about, meant), run))
 
 
 def _zeroed(bench: Bench, data: Data, name: str, at: int, table: Input) -> tuple[Data, Data]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from volta_py.replay.emulator import Emulation
 from volta_py.terms.refs import Array
 
 _RUNS, _RUN_LENGTH = 16, 64  # Of the elements whose real values are worked out.
+_SUSPECTS = 32
+Element = tuple[str, int]  # A tensor and a flat index.
 
 
 class Numbers(NamedTuple):
@@ -59,13 +62,31 @@ class Reals:
             decision = subject.changed(opt=subject.case.ref).analysis.decision
         if not (decision and decision.pairs):
             raise Undecided("the real values of the outputs are not known", "They need a [[ref]] that can be proved.")
-        self.pairs = {(own.output.name, own.index): own for own in spread_out(decision.pairs, _RUNS, _RUN_LENGTH)}
-        self.envelope = Envelope(decision.judge.graph, [own.ref for own in self.pairs.values()])
+        self._graph, self._pairs = decision.judge.graph, {(own.output.name, own.index): own for own in decision.pairs}
+        self._usual = [(own.output.name, own.index) for own in spread_out(decision.pairs, _RUNS, _RUN_LENGTH)]
+        self._envelopes = functools.lru_cache(1)(
+            lambda chosen: Envelope(self._graph, [self._pairs[own].ref for own in chosen])
+        )
 
-    def __call__(self, data: Data) -> Expected:
+    def __call__(self, data: Data, suspects: Iterable[Element] = ()) -> Expected:
+        """Of some elements all over each tensor, and of the `suspects`."""
+        chosen = tuple(dict.fromkeys([*self._usual, *(own for own in suspects if own in self._pairs)]))
+        envelope = self._envelopes(chosen)
+
         def surely(tensor: str) -> Callable[[int], float | None]:
-            return lambda index: self.envelope.exactly(data, self.pairs[tensor, index].ref)
+            return lambda index: envelope.exactly(data, self._pairs[tensor, index].ref)
 
-        values = self.envelope.values(data)
-        names, indices = map(np.array, zip(*self.pairs, strict=True))
+        values = envelope.values(data)
+        names, indices = map(np.array, zip(*chosen, strict=True))
         return {own: Numbers(indices, values, surely(own)).where(names == own) for own in dict.fromkeys(names.tolist())}
+
+
+def farthest_apart(run: Emulation, reference: Emulation) -> Iterator[Element]:
+    """The elements on which two runs disagree most, absolutely and relatively."""
+    for name, (indices, wanted, _) in outputs(reference).items():
+        bits, present = run.final(name, indices)
+        with np.errstate(all="ignore"):
+            errors = np.where(present, abs(numbers(bits, run.buffers[name].format) - wanted), np.inf)
+            for gaps in (errors, np.where(errors == 0, 0, errors / abs(wanted))):
+                worst = np.argsort(-np.nan_to_num(gaps, nan=np.inf))[:_SUSPECTS]
+                yield from ((name, own) for own in indices[worst[gaps[worst] != 0]].tolist())

@@ -24,7 +24,7 @@ def reduction_error(bench: Bench) -> Conclusion:
     ):
         values = sample.data[owner.name]
         largest, run = abs(numbers(values.bits, values.format)).max(), bench.run(sample, plan=_schedule(backwards))
-        for name, own in bench.finite(bench.reals(sample.data)).items():
+        for name, own in bench.expected(sample, run, exact=True).items():
             epsilon = bench.settings.get("epsilon", 0.5 ** bench.case.buffers[name].format.fraction_bits)
             bench.hold(sample, run, {name: own}, Tolerance(terms * epsilon * largest))
     return Status.TESTED, f"the error is within {terms:,}·eps·max|{owner.name}|"

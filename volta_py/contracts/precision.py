@@ -90,7 +90,7 @@ def denormals(bench: Bench) -> Conclusion:
     for targets in _alone_and_together(bench):
         for sample in bench.samples([SUBNORMAL, _TINY], targets):
             run = bench.run(sample)
-            expected = bench.finite(bench.reals(_flushed(sample.data) if flush else sample.data))
+            expected = bench.expected(sample._replace(data=_flushed(sample.data)) if flush else sample, run, exact=True)
             for name, own in expected.items():
                 fmt = bench.case.buffers[name].format
                 # Flushed intermediates may add up to anything small.
@@ -117,7 +117,8 @@ def _never_flushes(bench: Bench) -> bool:
         return False
     precision = decision.precisions["opt"]
     matrices = any(own.program.uses("mma.", "wmma.", "wgmma.", "tcgen05.") for own in bench.case.sides["opt"])
-    narrowed = precision.intermediates or precision.operands
+    widest = max((own.format.bias for own in bench.case.buffers.values() if own.role != "in"), default=0)
+    narrowed = precision.intermediates or precision.operands or any(own.bias < widest for own in precision.narrowings)
     return not (precision.flushes or precision.atomics or precision.approximations or matrices or narrowed)
 
 
@@ -126,8 +127,8 @@ def scaling(bench: Bench) -> Conclusion:
     degree, targets, done = bench.settings.get("degree", 0), bench.targets(), set[int]()
     for sample in bench.samples([NORMAL, POSITIVE]):
         for power, plain, scaled in _scaled(bench, sample, targets):
-            factor, expected = np.longdouble(2) ** (power * degree), bench.expected(plain)
-            run = bench.run(scaled)
+            factor, run = np.longdouble(2) ** (power * degree), bench.run(scaled)
+            expected = bench.expected(plain, bench.run(plain))
             for name, own in expected.items():
                 by = factor if bench.case.buffers[name].format.is_float else 1
                 tolerance = replace(

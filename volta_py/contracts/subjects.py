@@ -42,6 +42,11 @@ class Subject:
         return self.analysis.case
 
     @property
+    def listed(self) -> bool:
+        """Whether some launch runs only the blocks of a list."""
+        return any(launch.blocks is not None for own in self.bound.sides.values() for launch in own)
+
+    @property
     def equivalent(self) -> bool:
         return self.analysis.result.verdict is Verdict.EQUIVALENT
 

@@ -17,7 +17,11 @@ _CALIBRATED = {
 def _clause(result: ClauseResult) -> list[str]:
     status = f"{result.status} ({result.count:,})" if result.status is Status.TESTED and result.count else result.status
     more = [line for own in result.findings[:1] for line in finding_lines(own)[result.status is Status.UNDECIDED :]]
-    if result.residual is not None and result.status is Status.VIOLATED and not result.findings:
+    if (
+        result.residual is not None
+        and result.status is Status.VIOLATED
+        and float(result.residual) > float(result.tolerance or 0)
+    ):
         device = "the emulator" if result.device == "emulator" else result.device
         more.append(f"On {device} it is off by {number(result.residual)}; {number(result.tolerance)} is allowed.")
     more += [f"Signature: {result.signature}"] * bool(result.signature)

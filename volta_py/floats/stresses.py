@@ -16,7 +16,7 @@ from volta_py.terms.inputs import Input, Inputs
 from volta_py.terms.refs import Array
 
 Draw = Callable[[np.random.Generator, int, Format], Array]
-_SCALARS = (1, 0.5, 0.125)
+_SCALARS = (1.1, 0.7, 1 / 7)  # No narrow format holds these.
 
 
 class Stress(NamedTuple):

@@ -12,7 +12,7 @@ from volta_py.case.bind import Modules, in_order, parameter_names
 from volta_py.case.fields import within
 from volta_py.case.model import Case, Launch, Ptx, Scalar, Spec, Tensor
 from volta_py.case.views import View, described
-from volta_py.frontends.memories import Memory, Use, memories_of, place_of, unused
+from volta_py.frontends.memories import Memory, Use, memories_of, place_of, settings_of, unused
 from volta_py.frontends.preparation import Compiler
 from volta_py.ptx.usage import Usage, usages
 from volta_py.results import CaseError
@@ -23,7 +23,12 @@ def case_of(sides: Mapping[str, Any], compiler: Compiler, modules: Modules) -> t
     specs = [name for name, side in sides.items() if isinstance(side, Spec)]
     if len(specs) == len(sides):
         raise CaseError("a specification takes its tensors from a launch, so one side must be a launch")
-    calls = _Calls(compiler, modules)
+    given = {
+        name: _scalars_in([getattr(own, "args", ()) for own in side])
+        for name, side in sides.items()
+        if name not in specs
+    }
+    calls = _Calls(compiler, modules, given)
     launches = {name: calls.side(name, side) for name, side in sides.items() if name not in specs}
     calls.find_tensors()
     steps: dict[str, list[Any]] = {name: [calls.trace(sides[name], name)] for name in specs}
@@ -42,9 +47,20 @@ def _plain(name: str) -> str:
     return name.lower().removesuffix("_ptr").removesuffix("_desc").removeprefix("d_")
 
 
+def _scalars_in(item: Any) -> set[int]:
+    if isinstance(item, Mapping | list | tuple):
+        return set[int]().union(*map(_scalars_in, item.values() if isinstance(item, Mapping) else item))
+    return {id(item)} if isinstance(item, Scalar) else set()
+
+
 class _Calls:
-    def __init__(self, compiler: Compiler, modules: Modules) -> None:
+    def __init__(self, compiler: Compiler, modules: Modules, given: Mapping[str, set[int]]) -> None:
+        """`given` has the identities of each side's scalars."""
         self.compiler, self.modules = compiler, modules
+        self._scalar_names: dict[int, str] = {}
+        self._unpaired = {
+            side: own.difference(*(given[other] for other in given if other != side)) for side, own in given.items()
+        }
         self.uses: list[Use] = []
         self.memories: list[Memory] = []
         self.tensors: dict[str, Tensor] = {}
@@ -75,12 +91,7 @@ class _Calls:
             self.uses.append(Use(name, side, *placed, usage.read or not usage.written, usage.written))
             return self.uses[-1]
         if isinstance(item, Scalar):
-            known = next(
-                (own for own, scalar in self.scalars.items() if scalar is item or (own == name and scalar == item)),
-                None,
-            )
-            self.scalars[known := known or unused(name, list(self.scalars))] = item
-            return known
+            return self._scalar_names.get(id(item)) or self._new_scalar(item, name, side)
         if isinstance(item, dict):
             return {key: self._noted(own, name, usage, side) for key, own in item.items()}
         if isinstance(item, int | float):
@@ -92,6 +103,17 @@ class _Calls:
             if item is None
             else item
         )
+
+    def _new_scalar(self, scalar: Scalar, name: str, side: str) -> str:
+        """Two that are alike, and that each only one side is given, are one if their parameters have one name."""
+        other, alone = self.scalars.get(name), self._unpaired
+        if side == "opt" and other == scalar and id(scalar) in alone["opt"] and id(other) in alone.get("ref", ()):
+            alone["ref"].remove(id(other))
+            self.inferred.append(f"opt's `{name}` is ref's")
+        else:
+            self.scalars[name := unused(name, list(self.scalars))] = scalar
+        self._scalar_names[id(scalar)] = name
+        return name
 
     def item(self, item: Any) -> Any:
         """As in a case file."""
@@ -146,8 +168,7 @@ class _Calls:
 
     def _merge(self, own: Memory, other: Memory) -> None:
         mine, theirs = self.tensors.pop(own.name), self.tensors[other.name]
-        keys = ("role", "fill", "min", "max")
-        if any(getattr(mine, key) != getattr(theirs, key) for key in keys) or mine.values is not theirs.values:
+        if settings_of(mine) != settings_of(theirs) or mine.values is not theirs.values:
             names = f"ref's `{other.uses[0].name}` and opt's `{own.uses[0].name}`"
             raise CaseError(f"{names} are described differently. Pass both the same object")
         self.inferred.append(f"opt's `{own.uses[0].name}` is ref's `{other.uses[0].name}`")
@@ -170,7 +191,7 @@ class _Calls:
                 raise fields.unknown("argument of the launch", item, self._named())
             return self._named()[item]
         if isinstance(item, Scalar):
-            return self._given(next((name for name, own in self.scalars.items() if own is item), repr(item)))
+            return self._given(self._scalar_names.get(id(item), repr(item)))
         if place_of(item) and (view := self._view_of(item)) is None:
             raise CaseError("an array is not among the launch's arguments")
         return view if place_of(item) else item

@@ -25,6 +25,7 @@ from volta_py.results import CaseError, PtxError
 
 DEFAULT_ARCH = "sm_80"
 _PICKED = "volta_picked"  # A variable whose initialiser both instantiates a template and gives its mangled name.
+_TRIMMED = "NVRTC, without the host code,"
 
 
 def architecture(arch: Any) -> str:
@@ -78,10 +79,15 @@ class Build:
 
 
 def compile_source(build: Build, deadline: Deadline) -> Ptx:
-    source, complaint = read_text(build.path, PtxError).replace("\r\n", "\n"), None
+    source, complaint = read_text(build.path, PtxError), None
     for compiler, text, log in _attempts(build, source, deadline):
         if text is not None:
-            return _described(build, source, compiler, text)
+            ptx = _described(build, source, compiler, text)
+            if compiler == _TRIMMED and not build.template:  # Then it cannot tell what the host instantiates.
+                instances = declarations.launched(source) if _PICKED in text else []
+                others = declarations.launched_otherwise(source, instances)
+                return replace(ptx, templates=tuple(dict.fromkeys([*ptx.templates, *others])))
+            return ptx
         complaint = complaint or f"{build.path}: {compiler} cannot compile this:\n{log.rstrip()}"
     raise PtxError(complaint) if complaint else extras.missing("cuda", f"{build.path}: with no nvcc, CUDA source")
 
@@ -97,11 +103,12 @@ def _attempts(build: Build, source: str, deadline: Deadline) -> Iterator[tuple[s
     if nvcc and not (has_nvrtc and re.search(r"#\s*include\s*<(torch|ATen|c10)/", source)):
         yield "nvcc", *_nvcc(nvcc, build, build.unit(source, asked), deadline)
     if has_nvrtc and needs_nvcc:
-        name = "NVRTC, without the host code,"
         if not asked and (launched := declarations.launched(source)):
             text, log = _nvrtc(build, build.unit(trimmed, launched), deadline)
-            yield from [(name, text, log)] * (text is not None)  # Their arguments may be the host's local constants.
-        yield name, *_nvrtc(build, build.unit(trimmed, asked), deadline)
+            yield from [(_TRIMMED, text, log)] * (
+                text is not None
+            )  # Their arguments may be the host's local constants.
+        yield _TRIMMED, *_nvrtc(build, build.unit(trimmed, asked), deadline)
 
 
 def _nvrtc(build: Build, unit: str, deadline: Deadline) -> tuple[str | None, str]:

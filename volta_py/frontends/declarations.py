@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 _OPAQUE = re.compile(
@@ -15,6 +15,7 @@ _SCOPE = re.compile(r"\s*(?:(?:inline\s+)?namespace\b[^=]*|extern\s*)")
 _NOT_HOST = re.compile(
     r"\b(?:__global__|__device__|__constant__|constexpr|consteval|struct|class|union|enum|typedef)\b"
 )
+_LAUNCH = re.compile(r"([\w:]+\s*<[^;(){}]*?>)\s*<<<")
 _HOST_MACROS = ("PYBIND11_MODULE", "TORCH_LIBRARY", "TORCH_LIBRARY_IMPL")
 _CLOSERS = {"(": ")", "{": "}", "<": ">", "[": "]"}
 
@@ -81,7 +82,21 @@ def kernels(source: str) -> list[Kernel]:
 
 def launched(source: str) -> list[str]:
     """The templates that are launched, as they are written there: `reduce<256>`."""
-    return list(dict.fromkeys(re.findall(r"([\w:]+\s*<[^;(){}]*?>)\s*<<<", _code(source))))
+    return list(dict.fromkeys(_LAUNCH.findall(_code(source))))
+
+
+def launched_otherwise(source: str, instances: Sequence[str]) -> list[str]:
+    """The templates that host code or a macro mentions more often than it plainly launches one of `instances`."""
+    everything, device = _OPAQUE.sub(lambda own: _blank(own[0]), source), _code(without_host_code(source))
+    plain = [
+        own.partition("<")[0].strip().rpartition(":")[2] for own in _LAUNCH.findall(_code(source)) if own in instances
+    ]
+
+    def mentions(name: str, text: str) -> int:
+        return len(re.findall(rf"\b{name}\b", text))
+
+    names = (own.name for own in kernels(source) if own.is_template)
+    return [own for own in names if mentions(own, everything) - mentions(own, device) > plain.count(own)]
 
 
 def has_host_code(source: str) -> bool:

@@ -59,7 +59,7 @@ class Memory:
         """Where another array lies in this one, if it does."""
         first = self.uses[0]
         size = fields.dtype(first.tensor.dtype).size
-        low, high = (own * size for own in place.view.span)
+        low, high = (own * (place.size if place.library else size) for own in place.view.span)
         if place.memory != first.place.memory or high <= self.low or self.high <= low:
             return None
         if place.dtype != first.place.dtype or low < self.low or self.high < high:
@@ -74,21 +74,23 @@ class Memory:
         given = [
             use
             for use in self.uses
-            if _settings(use.tensor) != _settings(Tensor(use.tensor.dtype)) or use.tensor.values is not None
+            if settings_of(use.tensor) != settings_of(Tensor(use.tensor.dtype)) or use.tensor.values is not None
         ]
         chosen = (given or self.uses)[0]
         partial = {use.view.span for use in self.uses} != {chosen.view.span}
-        if given and (partial or any(_settings(own.tensor) != _settings(chosen.tensor) for own in given)):
+        if given and (partial or any(settings_of(own.tensor) != settings_of(chosen.tensor) for own in given)):
             raise CaseError(f"arrays that overlap `{first.name}` are described differently")
-        tensor = replace(chosen.tensor, values=as_numpy(chosen.tensor.values), _array=None)
+        tensor = replace(
+            chosen.tensor, values=as_numpy(chosen.tensor.values), _array=None, _padding=self.low - self.start
+        )
         if chosen.view.is_dense and chosen.view.span == (0, (self.high - self.start) // size):
             return replace(tensor, strides=None), []
         lines = dict.fromkeys(describe_view(use.name, use.view) for use in self.uses)
         return flattened(tensor, chosen.view, (self.high - self.start) // size), list(lines)
 
 
-def _settings(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.role, tensor.fill, tensor.min, tensor.max
+def settings_of(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.role, tensor.fill, tensor.min, tensor.max, fields.is_bool(tensor.dtype)
 
 
 def memories_of(uses: list[Use]) -> list[Memory]:

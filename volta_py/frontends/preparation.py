@@ -149,7 +149,12 @@ def _traced(spec: Spec, case: Case, views: Mapping[str, View], first: bool) -> A
 
     def known(array: Any) -> View | None:
         own = described(array)
-        return next((views[name] for name, other in arrays.items() if own and own[:3] == other[:3]), None)
+        for name, other in arrays.items():
+            if own and own.overlaps(other):
+                if own[:3] != other[:3]:
+                    raise CaseError(f"it holds a part of `{name}`. Give it the whole, and take the part inside it")
+                return views[name]
+        return None
 
     function = function_of(spec)
     library = library_of(spec, function, next((own.library for own in arrays.values()), None))

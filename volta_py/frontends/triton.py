@@ -10,50 +10,14 @@ from dataclasses import replace
 from typing import Any
 
 from volta_py.case import fields
-from volta_py.case.model import Launch, Ptx, Scalar, Tensor, Tuned
-from volta_py.case.views import Described
+from volta_py.case.model import Launch, Ptx, Scalar, Tuned
 from volta_py.frontends import extras
 from volta_py.frontends.cuda import architecture
 from volta_py.frontends.memories import place_of
+from volta_py.frontends.stand_ins import Hooked, Pointer, Symbol, as_example, stand_in
 from volta_py.results import CaseError, PtxError
 
-_DTYPES = {"e4m3": "fp8e4nv", "e5m2": "fp8e5", "bf16": "bf16", "f": "fp", "s": "int", "u": "uint"}
 _SWIZZLES = (0, 32, 64, 128)
-_UNSPECIAL = 3  # Stands for a symbolic integer: Triton specialises on 1, and on multiples of 16.
-
-
-class _Pointer:
-    """What Triton, a grid function or a heuristic may ask of a tensor."""
-
-    def __init__(self, tensor: Tensor, place: Described) -> None:
-        fmt, language = fields.dtype(tensor.dtype), extras.require("triton.language", "triton", "A Triton kernel")
-        self.tensor, self._view, self._size = tensor, place.view, fmt.size
-        self.dtype = language.dtype(
-            "int1" if place.dtype == "bool" else _DTYPES.get(fmt.name) or _DTYPES[fmt.name[0]] + fmt.name[1:]
-        )
-        self.shape, self.ndim = place.view.shape, len(place.view.shape)
-
-    def data_ptr(self) -> int:
-        return 256 + self._view.offset * self._size
-
-    def stride(self, axis: int | None = None) -> Any:
-        return self._view.strides if axis is None else self._view.strides[axis]
-
-    def size(self, axis: int | None = None) -> Any:
-        return self.shape if axis is None else self.shape[axis]
-
-
-def _stand_in(value: Any) -> Any:
-    """A PyTorch tensor stands for itself, so that hooks can ask anything of it."""
-    if isinstance(value, Scalar):
-        fmt = fields.dtype(value.dtype)
-        return 0.5 if fmt.is_float else _UNSPECIAL + (1 << 40) * (fmt.bits == 64)
-    if type(value) is tuple:
-        return tuple(map(_stand_in, value))
-    if type(value).__module__ == "numpy" and not hasattr(value, "__len__"):
-        return value.item()
-    placed = place_of(value)
-    return value if placed is None else placed[1].holder if placed[1].library == "torch" else _Pointer(*placed)
 
 
 def launches(kernel: Any, grid: Any, args: tuple[Any, ...], meta: dict[str, Any]) -> Launch | Tuned:
@@ -69,19 +33,21 @@ def launches(kernel: Any, grid: Any, args: tuple[Any, ...], meta: dict[str, Any]
     given = dict(zip(inner.arg_names, args, strict=False)) | meta
     arch = architecture(None if "arch" in inner.arg_names else given.pop("arch", None))
     found = {}
-    for title, values, zeroed in _configurations(
-        kernel, {name: _stand_in(own) for name, own in given.items()}, len(args)
-    ):
+    stand_ins = {name: stand_in(name, own) for name, own in given.items()}
+    for title, values, fills in _configurations(kernel, stand_ins, len(args)):
         actual = {name: own for name, own in given.items() if place_of(own) or isinstance(own, Scalar | tuple)}
-        actual |= {name: replace(placed[0], fill=0) for name in zeroed if (placed := place_of(given.get(name)))}
-        found[title] = _compiled(inner, grid, values, values | actual, arch)
+        filled = {
+            name: replace(placed[0], fill=own) for name, own in fills.items() if (placed := place_of(given.get(name)))
+        }
+        assumed = [f"`{name}` starts as {fills[name]} on every side, as the autotuner sets it" for name in filled]
+        found[title] = _compiled(inner, grid, values, values | actual | filled, arch, assumed)
     return Tuned(found) if len(found) > 1 else next(iter(found.values()))
 
 
 def _configurations(
     kernel: Any, values: dict[str, Any], positional: int
-) -> Iterator[tuple[str, dict[str, Any], list[str]]]:
-    """Each with its title, its arguments, and the tensors that the autotuner sets to zero."""
+) -> Iterator[tuple[str, dict[str, Any], dict[str, float]]]:
+    """Each with its title, its arguments, and what the autotuner fills tensors with."""
     if hasattr(kernel, "configs"):
         leading = dict(list(values.items())[:positional])
         prune, keywords = kernel.early_config_prune, {name: own for name, own in values.items() if name not in leading}
@@ -93,29 +59,38 @@ def _configurations(
                 raise CaseError(f"`{clash[0]}` is set by the autotuner, so the call may not set it")
             own = {name: copy.copy(value) if hasattr(value, "block_shape") else value for name, value in values.items()}
             own |= config.all_kwargs()
+            hooked = {
+                name: Hooked(value) for name, value in own.items() if isinstance(value, Pointer) or place_of(value)
+            }
             if config.pre_hook:
-                config.pre_hook(own)
+                config.pre_hook(own | hooked)
+            fills: dict[str, float] = dict.fromkeys(kernel.reset_to_zero, 0)
+            fills |= {name: value.fill for name, value in hooked.items() if value.fill is not None}
             title = ", ".join(
                 f"{name}={value}" for name, value in config.all_kwargs().items() if name != "num_ctas" or value != 1
             )
-            for rest, final, zeroed in _configurations(kernel.fn, own, positional):
-                yield ", ".join(filter(None, (title, rest))), final, [*kernel.reset_to_zero, *zeroed]
+            for rest, final, later in _configurations(kernel.fn, own, positional):
+                yield ", ".join(filter(None, (title, rest))), final, fills | later
     elif hasattr(kernel, "values"):
         for name, heuristic in kernel.values.items():
             values = values | {name: heuristic(values)}
         yield from _configurations(kernel.fn, values, positional)
     else:
-        yield "", values, []
+        yield "", values, {}
 
 
-def _compiled(kernel: Any, grid: Any, values: dict[str, Any], actual: Mapping[str, Any], arch: str) -> Launch:
+def _compiled(
+    kernel: Any, grid: Any, values: dict[str, Any], actual: Mapping[str, Any], arch: str, assumed: list[str]
+) -> Launch:
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.runtime.jit import create_function_from_signature
 
+    for name in (own.name for own in kernel.params if own.is_constexpr and _has_symbol(values.get(own.name))):
+        raise CaseError(f"`{name}` is compiled in, so it needs a number and not a `Scalar`")
     target = GPUTarget("cuda", int(re.sub(r"\D", "", arch)), 32)
     backend = triton.compiler.make_backend(target)
-    keywords = {"debug": bool(kernel.debug), **values}
+    keywords = {"debug": bool(kernel.debug), **{name: as_example(own) for name, own in values.items()}}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -127,11 +102,19 @@ def _compiled(kernel: Any, grid: Any, values: dict[str, Any], actual: Mapping[st
             )
             source = triton.compiler.ASTSource(kernel, signature, constants, attributes)
             compiled = triton.compile(source, target=target, options=options.__dict__)
-        extents = tuple(grid(bound) if callable(grid) else [grid] if isinstance(grid, int) else grid)
+        extents = tuple(
+            grid({name: values.get(name, own) for name, own in bound.items()})
+            if callable(grid)
+            else [grid]
+            if isinstance(grid, int)
+            else grid
+        )
     except (TypeError, KeyError) as error:
         raise CaseError(f"`{kernel.__name__}`: {error.args[0]}".replace("dynamic_func()", "the call is")) from None
     except (triton.TritonError, RuntimeError) as error:
         raise PtxError(f"Triton cannot compile `{kernel.__name__}`:\n{error}") from error
+    for symbol in (own for own in extents if isinstance(own, Symbol)):
+        symbol.refuse()
     made, text = compiled.metadata, compiled.asm["ptx"]
     if made.global_scratch_size or made.num_ctas > 1:
         raise CaseError(
@@ -151,8 +134,19 @@ def _compiled(kernel: Any, grid: Any, values: dict[str, Any], actual: Mapping[st
     about = f"`{kernel.__name__}` by Triton {triton.__version__} for {arch}, grid {list(extents)}, "
     about += ", ".join(f"{name}={getattr(own, '__name__', own)}" for name, own in settings.items())
     plain = {name: own for name, own in fixed.items() if isinstance(own, int | float | str)}
-    ptx = Ptx(f"{kernel.__name__}.ptx", text, {made.name: [[name for name, _ in args]]}, about, constants=plain)
+    ptx = Ptx(
+        f"{kernel.__name__}.ptx",
+        text,
+        {made.name: [[name for name, _ in args]]},
+        about,
+        constants=plain,
+        assumptions=assumed,
+    )
     return Launch(ptx, [own for _, own in args], extents, None, made.name, made.shared)
+
+
+def _has_symbol(value: Any) -> bool:
+    return any(map(_has_symbol, value)) if isinstance(value, tuple) else isinstance(value, Symbol)
 
 
 def _arguments(name: str, kind: Any, value: Any, layouts: Iterator[Any]) -> Iterator[tuple[str, Any]]:
@@ -179,5 +173,9 @@ def _arguments(name: str, kind: Any, value: Any, layouts: Iterator[Any]) -> Iter
         )
         yield from ((f"{name}_shape{n}", own) for n, own in enumerate(value.shape))
         yield from ((f"{name}_stride{n}", own) for n, own in enumerate(value.strides))
+    elif isinstance(value, Symbol):  # A heuristic has passed it on.
+        value.refuse()
+    elif isinstance(value, Scalar) and fields.dtype(value.dtype) is not (passed := fields.dtype(kind)):
+        raise CaseError(f"Triton passes `{name}` as {passed.name}. Give the `Scalar` that dtype, with `min` and `max`")
     elif kind != "constexpr":
         yield name, int(value) if isinstance(value, bool) else value

@@ -104,7 +104,7 @@ class Survey:
             if any((ends % buffer.format.size).any() for ends in writes):
                 raise Inseparable(f"a block writes part of an element of `{region.name}`")
             hull = Runs(np.array([use.low]), np.array([use.high]))
-            members.confine(shift, -use.low, region.size - use.high)
+            members.confine(shift, region.padding - use.low, region.size - use.high)
             members.align(shift, buffer.format.size)
             reads = use.reads.merged() if _exactly(region) else hull
             if region.constants is not None and not buffer.uniform:

@@ -251,7 +251,8 @@ class Port:
                 self.machine.track(region)
             else:
                 region.read_untracked = True
-        self.region, self._origin, self._limit = region, region.base - self.shift, region.size - self.size
+        self.region, self._origin = region, region.base - self.shift
+        self._limit = -1 if region.padding else region.size - self.size  # The short cuts know no lower bound but 0.
 
     def _faults(self, region: Region | None, offsets: Array) -> Iterator[tuple[Array, Verdict, Callable[[int], str]]]:
         verb, everywhere = self.kind.role, np.ones(len(offsets), bool)
@@ -266,7 +267,7 @@ class Port:
             yield everywhere, Verdict.OUT_OF_BOUNDS, lambda _: f"a {self.space} {verb} with a pointer to {region.label}"
         if self.kind.write and not region.writable:
             yield everywhere, Verdict.UNDEFINED, lambda _: f"a write to {region.label}, which is read-only"
-        outside = (offsets < 0) | (offsets > region.size - self.size)
+        outside = (offsets < region.padding) | (offsets > region.size - self.size)
         yield outside, Verdict.OUT_OF_BOUNDS, lambda at: _outside(region, verb, at, self.size)
         yield (
             offsets % self.align != 0,
@@ -342,6 +343,8 @@ def turns(positions: Array) -> list[Array]:
 
 def _outside(region: Region, verb: str, offset: int, size: int) -> str:
     fmt = region.format
+    if 0 <= offset < region.padding:
+        return f"a {verb} {region.padding - offset} bytes before the start of {region.label}"
     if fmt is None or offset % fmt.size:
         return f"a {verb} of bytes {offset} to {offset + size - 1} of {region.label}, which has {region.size} bytes"
     first, last = offset // fmt.size, (offset + size - 1) // fmt.size

@@ -94,6 +94,8 @@ def _checked_offset(port: Port, group: Group, region: Region, base: Value, offse
     base = domain.resize(U64, fmt.bits, location)(base) if type(base) is not Sym else base
     start = domain.integer(Op.IADD, fmt, location)(base, wrap(offset + port.shift - region.base, fmt.bits))
     outside = domain.compare("ge", fmt, location)(start, max(region.size - port.size + 1, 0))
+    if region.padding:
+        outside = domain.either(outside, domain.compare("lt", fmt, location)(start, region.padding))
     skewed = domain.compare("ne", fmt, location)(domain.integer(Op.AND, fmt, location)(start, port.align - 1), 0)
     for bad, kind, problem in (
         (outside, Verdict.OUT_OF_BOUNDS, "falls outside"),

@@ -109,7 +109,7 @@ class Memory:
 
     def _tensor(self, buffer: Buffer) -> Region:
         region = self._place(Region(self.domain, buffer.name, "global", buffer.size))
-        region.format, region.shape = buffer.format, buffer.shape
+        region.format, region.shape, region.padding = buffer.format, buffer.shape, buffer.padding
         region.input, region.constants = buffer.input, buffer.constants
         region.tracked = buffer.role != "in" or buffer.name in self.tracked
         return region

@@ -38,6 +38,7 @@ class Region:
         self.size = size
         self.stride = -(-size // 16) * 16
         self.base = 0
+        self.padding = 0  # Bytes at its start that are out of bounds.
         self.format: Format | None = None
         self.shape: tuple[int, ...] = (size,)
         # How it starts: as an input, as `constants(element indices)`, or else unwritten.

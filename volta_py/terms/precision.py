@@ -31,6 +31,7 @@ class Precision:
     arithmetic: Places = field(default_factory=dict)  # those of any arithmetic,
     intermediates: Places = field(default_factory=dict)  # those that a computed value is rounded to and then used,
     operands: Places = field(default_factory=dict)  # and those that only inputs or matrix operands are rounded to.
+    narrowings: Places = field(default_factory=dict)  # Every format that anything is rounded down to.
     approximations: dict[str, Location | None] = field(default_factory=dict)
     flushes: dict[bool, Location | None] = field(default_factory=dict)  # By whether it is outside a library function.
     atomics: list[Location | None] = field(default_factory=list)  # Additions of floats in an order that is left open.
@@ -54,6 +55,7 @@ def precision_of(store: Store, own_lines: Container[Location]) -> Precision:
     for number, site in enumerate(store.sites):
         if site.op is Op.ROUND and (fmt := _narrowed(site)):
             narrowing[number] = fmt
+            found.narrowings.setdefault(fmt, site.location)
         if "ftz" in site.flags:
             found.flushes.setdefault(site.location in own_lines, site.location)
         if site.op not in _ARITHMETIC or not site.result.is_float:

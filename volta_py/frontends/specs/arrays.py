@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,13 +11,20 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from volta_py.case import fields
-from volta_py.formats import F32, PRED, Format
+from volta_py.formats import F32, PRED, S64, U64, Format
 from volta_py.frontends.specs import elementwise
 from volta_py.frontends.specs.tracer import Elements, NotModelled, Tracer, computed_in
 from volta_py.results import CaseError
 from volta_py.terms.refs import Array
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # What stands in for each NumPy function. `functions.py` fills it.
+KEEP_ARRAYS: set[Any] = {np.where, np.tensordot, np.astype}  # Any other gives a scalar if its result has no axes.
+_PERMUTING = ("transpose", "swapaxes", "moveaxis", "matrix_transpose", "rot90", "diagonal", "einsum", "tensordot")
+_IN_PLACE: dict[str, np.ufunc] = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide},
+    **{"mod": np.remainder, "pow": np.power, "lshift": np.left_shift, "rshift": np.right_shift},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+}
 _METHODS = "sum mean var std max min prod argmax argmin cumsum all any clip round dot take repeat diagonal trace"
 _REARRANGING = "reshape transpose swapaxes ravel flatten squeeze copy"
 _REDUCTIONS = {"add": np.sum, "multiply": np.prod, "maximum": np.max, "minimum": np.min}
@@ -49,16 +57,40 @@ class Traced(NDArrayOperatorsMixin):
 
     def __init__(self, tracer: Tracer, elements: Elements) -> None:
         self.tracer, self.numbers, self.format = tracer, np.asarray(elements.numbers), elements.format
+        self.is_scalar = isinstance(elements.numbers, np.generic)  # Then `+=` makes a new one.
 
     shape = property(lambda self: self.numbers.shape)
     ndim = property(lambda self: self.numbers.ndim)
     size = property(lambda self: self.numbers.size)
     dtype = property(lambda self: dtype_of(self.format))
-    T = property(lambda self: self.holding(self.numbers.T))
-    mT = property(lambda self: self.holding(self.numbers.mT))
+    T = property(lambda self: self.rearranged("transpose", self.numbers.T))
+    mT = property(lambda self: self.rearranged("transpose", self.numbers.mT))
 
     def holding(self, numbers: Array) -> Traced:
         return Traced(self.tracer, Elements(numbers, self.format))
+
+    def as_scalar(self) -> Traced:
+        """As NumPy gives a result with no axes."""
+        return self if self.ndim else self.holding(self.numbers[()])
+
+    def rearranged(self, function: str, numbers: Array) -> Traced:
+        self.tracer.permuted |= function in _PERMUTING
+        return self.relaid(numbers) if function in ("reshape", "ravel") else self.holding(numbers)
+
+    def relaid(self, numbers: Array) -> Traced:
+        """For what is a view or a copy by the layout, which the element numbers keep only while all is in C order."""
+        if self.tracer.permuted:
+            numbers = numbers.copy()
+            self.tracer.doubtful.append((weakref.ref(_owner(self.numbers)), weakref.ref(numbers)))
+        return self.holding(numbers)
+
+    def _updated(self, ufunc: np.ufunc, other: Any) -> Any:
+        return ufunc(self, other) if self.is_scalar else ufunc(self, other, out=(self,))
+
+    def __copy__(self, memo: Any = None) -> Traced:
+        return self.holding(self.numbers[()] if self.is_scalar else self.numbers.copy())
+
+    __deepcopy__ = __copy__
 
     def wrap(self, elements: Elements) -> Traced:
         return Traced(self.tracer, elements)
@@ -76,7 +108,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def astype(self, dtype: Any, copy: bool = True) -> Traced:
         converted = self.to(format_of(dtype))
-        return converted.holding(converted.numbers.copy()) if copy else converted
+        return converted.as_scalar() if self.is_scalar else converted.__copy__() if copy else converted
 
     def apply(self, name: str, *others: Any) -> Traced:
         """An elementwise function, with the other operands in this array's format."""
@@ -113,13 +145,17 @@ class Traced(NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> Traced:
         keys = [_settled(own) for own in (key if isinstance(key, tuple) else (key,))]
+        self.tracer.permuted |= any(isinstance(own, Traced | list | np.ndarray) for own in keys)
         if first_traced(keys) is None:
             return self.holding(self.numbers[tuple(keys)])
         indexed: Traced = FUNCTIONS[Traced.__getitem__](self, keys)
-        return indexed
+        return indexed.as_scalar()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         keys = [_settled(own) for own in (key if isinstance(key, tuple) else (key,))]
+        for pair in ([own() for own in pair] for pair in self.tracer.doubtful):
+            if all(own is not None for own in pair) and any(own is _owner(self.numbers) for own in pair):
+                raise NotModelled("changing an array that a reshape may or may not have copied", "Use `.copy()`")
         if first_traced(keys) is None:
             self.numbers[tuple(keys)] = self.elements(value, self.format).numbers
         elif len(keys) == 1 and keys[0].format is PRED and keys[0].shape == self.shape and not np.ndim(value):
@@ -132,9 +168,8 @@ class Traced(NDArrayOperatorsMixin):
         if name in _METHODS.split():
             return lambda *args, **keywords: getattr(np, name)(self, *args, **keywords)
         if name in _REARRANGING.split():
-            return lambda *args, **keywords: self.holding(
-                getattr(self.numbers, name)(*args, **in_c_order(keywords, args))
-            )
+            method = getattr(self.numbers[()] if self.is_scalar else self.numbers, name)
+            return lambda *args, **keywords: self.rearranged(name, method(*args, **in_c_order(keywords, args)))
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a NumPy array has no attribute `{name}`")
         raise NotModelled(f"`ndarray.{name}`")
@@ -144,7 +179,9 @@ class Traced(NDArrayOperatorsMixin):
         if function not in FUNCTIONS:
             raise NotModelled(f"`{title}`")
         like = {"like": self} if first_traced([*args, *keywords.values()]) is None else {}
-        return checked(FUNCTIONS[function], title, *args, **keywords, **like)
+        result = checked(FUNCTIONS[function], title, *args, **keywords, **like)
+        self.tracer.permuted |= function.__name__ in _PERMUTING
+        return result.as_scalar() if isinstance(result, Traced) and function not in KEEP_ARRAYS else result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         name, out = ufunc.__name__, keywords.pop("out", None)
@@ -159,7 +196,7 @@ class Traced(NDArrayOperatorsMixin):
         else:
             result = self._call(ufunc, inputs, keywords.get("dtype"))
         if out is None:
-            return result
+            return result.as_scalar()
         out[0][...] = result
         return out[0]
 
@@ -173,7 +210,10 @@ class Traced(NDArrayOperatorsMixin):
             raise NotModelled(f"`{ufunc.__name__}` between {' and '.join(own.name for own in sources)}")
         fmt = computed_in(sources[0])
         for own in (own for own in inputs if type(own) is int and not fmt.is_float):
-            fields.bits(own, fmt if result is PRED else sources[0])
+            if result is PRED and sources[0] is not U64:
+                fmt = fmt if fmt.lowest <= own <= fmt.highest else S64
+            if not (own_format := fmt if result is PRED else sources[0]).lowest <= own <= own_format.highest:
+                raise CaseError(f"{own} does not fit in {own_format.name}")
         operands = [self.wrap(self.elements(own, fmt)) for own in inputs]
         if ufunc is np.matmul:
             product: Traced = FUNCTIONS[np.matmul](*operands)
@@ -182,9 +222,17 @@ class Traced(NDArrayOperatorsMixin):
         return made.holding(made.numbers.copy())
 
 
+for _name, _ufunc in _IN_PLACE.items():
+    setattr(Traced, f"__i{_name}__", lambda self, other, ufunc=_ufunc: self._updated(ufunc, other))
+
+
+def _owner(numbers: Array) -> Array:
+    return numbers.base if isinstance(numbers.base, np.ndarray) else numbers
+
+
 def in_c_order(keywords: dict[str, Any], args: tuple[Any, ...]) -> dict[str, Any]:
     """Other orders depend on the strides, which the element numbers do not keep."""
-    if any(isinstance(own, str) and own in ("K", "A") for own in (*args, keywords.get("order"))):
+    if any(isinstance(own, str) and own.upper() in ("K", "A") for own in (*args, keywords.get("order"))):
         raise NotModelled("an `order` that depends on the memory layout")
     return keywords
 

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from volta_py.formats import F64, PRED, S64, U64, Format
 from volta_py.frontends.specs import contractions, indexing
-from volta_py.frontends.specs.arrays import FUNCTIONS, Traced, format_of, in_c_order, together
+from volta_py.frontends.specs.arrays import FUNCTIONS, KEEP_ARRAYS, Traced, format_of, in_c_order, together
 from volta_py.frontends.specs.tracer import Elements, NotModelled, computed_in
 from volta_py.terms.store import Op
 
@@ -39,7 +39,7 @@ def _rearranged(original: Function, a: Any, *args: Any, **keywords: Any) -> Any:
         raise NotModelled(f"this call of `{original.__name__}`")
     plain = [np.asarray(own) if isinstance(own, Traced) else own for own in args]
     result = original(a.numbers, *plain, **in_c_order(keywords, args))
-    return list(map(a.holding, result)) if isinstance(result, list) else a.holding(result)
+    return list(map(a.holding, result)) if isinstance(result, list) else a.rearranged(original.__name__, result)
 
 
 def _joined(original: Function, arrays: Any, axis: Any = ...) -> Any:
@@ -84,6 +84,7 @@ FUNCTIONS.update(
         (np.full, np.full_like), lambda a, fill_value, dtype=None, **rest: _filled(fill_value, a, dtype, **rest)
     )
 )
+KEEP_ARRAYS.update(FUNCTIONS)
 FUNCTIONS.update({np.size: lambda a, axis=None: np.size(a.numbers, axis), np.astype: Traced.astype})
 FUNCTIONS.update({np.matmul: contractions.matmul, np.dot: contractions.dot, np.einsum: contractions.einsum})
 FUNCTIONS.update({np.tensordot: contractions.tensordot, np.outer: lambda a, b: np.ravel(a)[:, None] * np.ravel(b)})
@@ -116,7 +117,7 @@ def pad(array: Traced, pad_width: Any, mode: str = "constant", *, constant_value
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     for bound, keep in ((a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum)):
         a = a if bound is None else keep(a, bound)
-    return a
+    return a.copy()
 
 
 @stands_for(np.round, np.around)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,8 @@ def _traced(a: Any, indices: Any) -> Traced:
 
 def take(a: Any, indices: Any, axis: int | None = None) -> Traced:
     a = _traced(a, indices)
-    return a.ravel()[indices] if axis is None else a[(*[slice(None)] * range(a.ndim)[axis], indices)]  # type: ignore[no-any-return]
+    taken: Traced = a.flatten()[indices] if axis is None else a[(*[slice(None)] * range(a.ndim)[axis], indices)]
+    return copy.copy(taken)
 
 
 def take_along(arr: Any, indices: Any, axis: int = -1, *, wraps: bool = True) -> Traced:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
+import inspect
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,11 +14,23 @@ import numpy as np
 
 from volta_py.formats import PRED
 from volta_py.frontends.specs.arrays import Traced, first_traced, format_of, together
-from volta_py.frontends.specs.tracer import Tracer
+from volta_py.frontends.specs.holdings import held_arrays, is_array, names_in
+from volta_py.frontends.specs.tracer import NotModelled, Tracer
+
+
+class _Arrays(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, np.ndarray) or (isinstance(value, Traced) and not value.is_scalar)
 
 
 class _NumPy:
     """What `np` means in the user's file. NumPy lets no protocol take over these, so they could not hold a symbol."""
+
+    ndarray = _Arrays("ndarray", (), {"__class_getitem__": classmethod(types.GenericAlias)})
+
+    @staticmethod
+    def isscalar(value: Any) -> bool:
+        return value.is_scalar if isinstance(value, Traced) else np.isscalar(value)
 
     def __init__(self, tracer: Tracer) -> None:
         self._anchor = Traced(tracer, tracer.constant(False, PRED))
@@ -34,39 +49,72 @@ class _NumPy:
             if first_traced(value) is None:
                 return original(value, dtype)
             array = value if isinstance(value, Traced) else together(value)[0]
-            return array.astype(dtype or array.dtype, copy=name == "array")
+            array = array.astype(dtype or array.dtype, copy=name == "array" or array.is_scalar)
+            if name == "ascontiguousarray":
+                return array.relaid(np.ascontiguousarray(array.numbers))
+            return array.holding(array.numbers)
 
         if name in ("zeros", "ones", "empty", "full"):
             return blank
         return converted if name in ("array", "asarray", "ascontiguousarray") else original
 
 
+class _Copier:
+    """Copies a function and what it holds, with traced arrays in place of the launch's."""
+
+    def __init__(self, tracer: Tracer, known: Callable[[Any], Traced | None]) -> None:
+        numpy, self._known = _NumPy(tracer), known
+        self._copies: dict[int, Any] = {id(np): numpy, id(np.ndarray): numpy.ndarray, id(np.isscalar): numpy.isscalar}
+        self._spaces: dict[int, dict[str, Any]] = {}
+
+    def holds_known(self, value: Any) -> bool:
+        return any(self._known(own) is not None for own in held_arrays(value))
+
+    def __call__(self, value: Any, home: object) -> Any:
+        """A function is copied only if its globals are `home`, or it holds an array of the launch."""
+        if id(value) not in self._copies:
+            self._copies[id(value)] = value
+            if isinstance(value, types.FunctionType) and (value.__globals__ is home or self.holds_known(value)):
+                self._function(value)
+            elif not inspect.isclass(value) and self.holds_known(value):
+                self._copies[id(value)] = self._holder(value, home)
+        return self._copies[id(value)]
+
+    def _function(self, function: types.FunctionType) -> None:
+        home, cells = function.__globals__, tuple(types.CellType() for _ in function.__closure__ or ())
+        space = self._spaces.setdefault(id(home), dict(home))
+        made = self._copies[id(function)] = types.FunctionType(function.__code__, space, function.__name__, None, cells)
+        made.__defaults__ = tuple(self(own, home) for own in function.__defaults__ or ())
+        made.__kwdefaults__ = {name: self(own, home) for name, own in (function.__kwdefaults__ or {}).items()}
+        space.update({name: self(home[name], home) for name in names_in(function.__code__) if name in home})
+        for cell, old in zip(cells, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # The cell is still empty.
+                cell.cell_contents = self(old.cell_contents, home)
+
+    def _holder(self, value: Any, home: object) -> Any:
+        if is_array(value):
+            return self._known(value)
+        if type(value) in (list, tuple):
+            return type(value)(self(own, home) for own in value)
+        if type(value) is dict:
+            return {key: self(own, home) for key, own in value.items()}
+        if isinstance(value, functools.partial):
+            keywords = {name: self(own, home) for name, own in value.keywords.items()}
+            return functools.partial(self(value.func, home), *(self(own, home) for own in value.args), **keywords)
+        if inspect.ismethod(value):
+            return types.MethodType(self(value.__func__, value.__func__.__globals__), self(value.__self__, home))
+        if not hasattr(value, "__dict__"):
+            return value
+        made = copy.copy(value)
+        vars(made).update({name: self(own, home) for name, own in vars(value).items()})
+        return made
+
+
 def trace(
     function: Callable[..., Any], args: Sequence[Any], tracer: Tracer, known: Callable[[Any], Traced | None]
 ) -> Any:
-    """The user's own globals stay as they are: the function runs as a copy, over a copy of them."""
-    numpy, home = _NumPy(tracer), getattr(function, "__globals__", None)
-    space: dict[str, Any] = {}
-    copies: dict[int, Any] = {}
-
-    def copied(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return value if (own := known(value)) is None else own
-        if not isinstance(value, types.FunctionType) or value.__globals__ is not home:
-            return numpy if value is np else value
-        if id(value) not in copies:
-            cells = tuple(types.CellType() for _ in value.__closure__ or ())
-            copy = copies[id(value)] = types.FunctionType(value.__code__, space, value.__name__, None, cells)
-            copy.__defaults__, copy.__kwdefaults__ = tuple(map(copied, value.__defaults__ or ())), value.__kwdefaults__
-            space.update({name: copied(home[name]) for name in names_in(value.__code__) if name in home})
-            for cell, old in zip(cells, value.__closure__ or (), strict=True):
-                with contextlib.suppress(ValueError):  # The cell is still empty.
-                    cell.cell_contents = copied(old.cell_contents)
-        return copies[id(value)]
-
-    space.update(home or {})
-    return copied(function)(*args)
-
-
-def names_in(code: types.CodeType) -> set[str]:
-    return {*code.co_names}.union(*(names_in(own) for own in code.co_consts if isinstance(own, types.CodeType)))
+    copier = _Copier(tracer, known)
+    copied = copier(function, getattr(getattr(function, "func", function), "__globals__", None))
+    if copier.holds_known(copied):
+        raise NotModelled("the way in which it holds an array of the launch", "Make the array an argument")
+    return copied(*args)

@@ -19,12 +19,15 @@ from volta_py.case import fields
 from volta_py.formats import DTYPES, PRED, Format
 from volta_py.frontends.specs import aten
 from volta_py.frontends.specs.arrays import Traced, checked, first_traced
+from volta_py.frontends.specs.holdings import held_arrays
 from volta_py.frontends.specs.tracer import Elements, NotModelled, Tracer, caller, computed_in
 from volta_py.results import CaseError
 
 _NAMES = {"f": "float", "s": "int", "u": "uint", "bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
 _TORCH = {fmt: getattr(torch, _NAMES.get(name) or _NAMES[name[0]] + name[1:]) for name, fmt in DTYPES.items()}
+_TORCH[PRED] = torch.bool
 _OWN = {*aten.MOVES, *aten.ARITHMETIC, *aten.COMPARISONS, *aten.OTHERS, "where", "masked_fill"}
+_READING = ("item", "tolist", "numpy", "__bool__", "__int__", "__index__", "__float__", "__array__", "__dlpack__")
 _REPEATED = "an index that is repeated in an assignment"
 
 
@@ -60,19 +63,20 @@ def _attention(
 
 
 class _Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Notes the user's line for each node."""
+    """Notes the user's line for each node, and keeps contents that stand for any from being read."""
+
+    def __init__(self, known: Callable[[Any], Traced | None]) -> None:
+        super().__init__()
+        self._known = known
+
+    def _is_symbolic(self, tensor: Any) -> bool:
+        if torch._is_functional_tensor(tensor):
+            return getattr(torch._from_functional_tensor(tensor), "constant", None) is None
+        return self._known(tensor) is not None
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
         function = _attention if function is torch.nn.functional.scaled_dot_product_attention else function
-        if getattr(function, "__name__", "") in (
-            "item",
-            "tolist",
-            "numpy",
-            "__bool__",
-            "__int__",
-            "__float__",
-            "__array__",
-        ) and (torch._is_functional_tensor(args[0]) and torch._from_functional_tensor(args[0]).constant is None):
+        if getattr(function, "__name__", "") in _READING and self._is_symbolic(args[0]):
             raise NotModelled("using a symbolic tensor as a concrete value", "For a branch use `torch.where`")
         result = function(*args, **keywords or {})
         if mode := get_proxy_mode():
@@ -96,7 +100,7 @@ def trace(
     def call(*tensors: torch.Tensor) -> Any:
         given = iter(tensors)
         plain = tuple(next(given) if isinstance(own, Traced) else own for own in args)
-        with _Watcher():
+        with _Watcher(known):
             if not parameters:
                 return function(*plain)
             assert isinstance(function, torch.nn.Module)
@@ -104,17 +108,31 @@ def trace(
 
     table = {op: own for op, own in core_aten_decompositions().items() if op.overloadpacket.__name__ not in _OWN}
     examples = [torch.empty(own.shape, dtype=_TORCH[own.format]) for own in arrays]
-    with torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        functional = torch.func.functionalize(call)
+
+    def graph_of(function: Callable[..., Any]) -> Any:
+        functional = torch.func.functionalize(function)
         module = make_fx(lambda *own: functional(*own), table, "fake", _allow_non_fake_inputs=True)(*examples)
         module.graph.eliminate_dead_code()
+        return module
+
+    if any(isinstance(own, np.ndarray) and known(own) is not None for own in held_arrays(function)):
+        raise NotModelled("a PyTorch function that holds a NumPy array of the launch", "Make the array an argument")
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        module = graph_of(call)
+        if any(map(_changes_a_view, module.graph.nodes)):  # One pass does not reach inside PyTorch's own composites.
+            module = graph_of(module)
         return _Interpreter(tracer, known).run(module, arrays)
 
 
 def _is_private(node: Any) -> bool:
     """Whether no view shares its memory. PyTorch's decompositions change such temporaries in place."""
     return node.op == "call_function" and not any(getattr(own.target, "is_view", True) for own in (node, *node.users))
+
+
+def _changes_a_view(node: Any) -> bool:
+    changes = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+    return bool(changes and node.args[0].op == "call_function" and not _is_private(node.args[0]))
 
 
 class _Interpreter:
@@ -169,11 +187,14 @@ class _Interpreter:
         if name.endswith("_like") or name.startswith("new_"):
             like = node.args[0].meta["val"]
             args = [torch.empty(like.shape, dtype=like.dtype), *args[1:]]
+        if _changes_a_view(node):
+            raise NotModelled(f"`{name}` on a view")
+        if name == "copy_" and node.args[0].op == "placeholder" and not node.users:
+            args[0].numbers = np.broadcast_to(self.traced(args[1], args[0].format).numbers, args[0].shape)
+            return None
         if first_traced([*args, *keywords.values()]) is None:
             made = target(*args, **keywords)
             return made.fill_(math.nan if made.is_floating_point() else 0) if "empty" in name else made
-        if name == "copy_" and not node.users:
-            return None  # The function changed an argument, but only what it returns counts.
         if name.endswith("_") and not name.endswith("__") and _is_private(node.args[0]):
             name = name[:-1]
         if name in aten.MOVES and (moved := self._move(target, aten.MOVES[name], args, keywords, example)) is not None:

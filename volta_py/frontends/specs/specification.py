@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 import sys
@@ -16,15 +17,18 @@ import numpy as np
 from volta_py.case import buffers, fields
 from volta_py.case.model import Scalar, Spec, Tensor
 from volta_py.case.views import View
+from volta_py.formats import PRED
 from volta_py.frontends import extras
 from volta_py.frontends.specs import plain
 from volta_py.frontends.specs.arrays import Traced, format_of
+from volta_py.frontends.specs.holdings import names_in
 from volta_py.frontends.specs.tracer import MAX_ELEMENTS, Elements, Tracer, place
 from volta_py.limits import Undecided
 from volta_py.replay import ieee
 from volta_py.results import CaseError
 from volta_py.terms.inputs import Inputs
 from volta_py.terms.recipes import Action, Recipe
+from volta_py.terms.refs import Array
 
 _TITLES = {"numpy": "NumPy", "torch": "PyTorch"}
 
@@ -88,7 +92,7 @@ def _packages(function: Any, seen: set[int]) -> set[str]:
         return set()
     seen.add(id(function))
     if inspect.isfunction(function) and not str(function.__module__).startswith(tuple(_TITLES)):
-        mentioned = [function.__globals__.get(name) for name in plain.names_in(function.__code__)]
+        mentioned = [function.__globals__.get(name) for name in names_in(function.__code__)]
         mentioned += [*inspect.getclosurevars(function).nonlocals.values(), *function.__annotations__.values()]
         return set[str]().union(*(_packages(own, seen) for own in mentioned))
     names = [function.__name__] if inspect.ismodule(function) else [own.__module__ for own in type(function).__mro__]
@@ -118,17 +122,38 @@ class Tracing:
         self.name = getattr(function, "__name__", type(function).__name__)
         self.tracer = Tracer(f"`{self.name}`, traced as {_TITLES[library]}")
         self._whole: dict[str, Elements] = {}
+        self._given: list[tuple[View, Traced, Array]] = []  # Each array, with the elements that it started with.
 
     def argument(self, item: Any) -> Any:
         if isinstance(item, str) and item in self.scalars:
             fmt = fields.dtype(self.scalars[item].dtype)
-            return Traced(self.tracer, self.tracer.step(Action.SCALAR, (), fmt, name=item))
+            scalar = self.tracer.step(Action.SCALAR, (), fmt, name=item)
+            return Traced(self.tracer, self._typed(scalar, self.scalars[item].dtype)).as_scalar()
         if not isinstance(item, View):
             return item
         if item.tensor not in self._whole:
-            self._whole[item.tensor] = self._contents(item.tensor)
+            self._whole[item.tensor] = self._typed(self._contents(item.tensor), self.tensors[item.tensor].dtype)
         numbers, fmt = self._whole[item.tensor]
-        return Traced(self.tracer, Elements(item.of(numbers).copy(), fmt))
+        self.tracer.permuted |= not item.is_dense
+        self._given.append(
+            (item, array := Traced(self.tracer, Elements(item.of(numbers).copy(), fmt)), item.of(numbers))
+        )
+        return array
+
+    def _typed(self, elements: Elements, dtype: str) -> Elements:
+        return self.tracer.cast(elements, PRED) if fields.is_bool(dtype) else elements
+
+    def _require_unchanged(self, targets: Sequence[View]) -> None:
+        """Only what it returns is compared, and each argument has elements of its own."""
+        for view, array, first in self._given:
+            if np.array_equal(array.numbers, first):
+                continue
+            if view not in targets:
+                advice = "Return that too if the kernel must change it, or else work on a copy"
+                raise CaseError(f"`{self.name}` changes `{view.tensor}` in place. {advice}")
+            sharing = [own for own, _, _ in self._given if own.tensor == view.tensor]
+            if sum(max(own.span[0], view.span[0]) < min(own.span[1], view.span[1]) for own in sharing) > 1:
+                raise CaseError(f"`{self.name}` changes `{view.tensor}` in place, and is given it twice")
 
     def _contents(self, name: str) -> Elements:
         buffer = buffers.buffer(name, self.tensors[name], Inputs())
@@ -146,8 +171,10 @@ class Tracing:
     ) -> list[Traced]:
         """`view_of` says where in the case's tensors a real array lies, if it does."""
 
+        held = functools.cache(self.argument)
+
         def known(array: Any) -> Traced | None:
-            return None if (view := view_of(array)) is None else self.argument(view)
+            return None if (view := view_of(array)) is None else held(view)
 
         args, named = list(map(self.argument, items)), {name: self.argument(own) for name, own in parameters.items()}
         if named and not hasattr(self.function, "state_dict"):
@@ -173,6 +200,7 @@ class Tracing:
     def finish(self, results: Sequence[Traced], targets: Sequence[View]) -> Recipe:
         if len(results) != len(targets):
             raise CaseError(f"`{self.name}` returns {len(results)} arrays, but `returns` names {len(targets)}")
+        self._require_unchanged(targets)
         written: dict[str, list[tuple[Any, Any]]] = {}
         for result, view in zip(results, targets, strict=True):
             if not fits(result.shape, view.shape):
@@ -180,6 +208,8 @@ class Tracing:
                     f"`{self.name}` returns shape {list(result.shape)} for `{view.tensor}`, of shape {list(view.shape)}"
                 )
             fmt = fields.dtype(self.tensors[view.tensor].dtype)
+            if fields.is_bool(self.tensors[view.tensor].dtype):
+                result = result.to(PRED)
             if result.format.is_float and not fmt.is_float:
                 raise CaseError(f"`{self.name}` returns floats for `{view.tensor}`, which holds {fmt.name}")
             written.setdefault(view.tensor, []).append((view.indices().ravel(), result.to(fmt).numbers.ravel()))

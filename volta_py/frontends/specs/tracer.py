@@ -6,6 +6,7 @@ import linecache
 import math
 import os
 import sys
+import weakref
 from bisect import bisect_right
 from typing import Any, NamedTuple
 
@@ -56,6 +57,9 @@ class Tracer:
     def __init__(self, title: str) -> None:
         self.recipe = Recipe(title)
         self.location: Location | None = None  # If set, where the steps come from; else it is the caller.
+        self.permuted = False  # Whether NumPy may have laid some array out in another order than C's.
+        # The memory of arrays before and after a reshape, which NumPy may or may not have shared.
+        self.doubtful: list[tuple[weakref.ref[Array], weakref.ref[Array]]] = []
         self._firsts: list[int] = []
 
     def step(
