@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import gc
 import itertools
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.mutants.behaviour import Original
@@ -25,20 +27,27 @@ FOLDERS = ("tests/cases", "examples")
 LEAST_DECIDED = 0.95
 
 
-def run(mutants: Sequence[Mutant], seconds: float, journal: Journal, verbose: bool) -> Iterator[Trial]:
-    """Subject by subject, so that the runs of each original are made once. What needs a look is printed at once."""
-    ordered = sorted(mutants, key=lambda own: own.subject.path)
+def _tried(mutants: list[Mutant], seconds: float, journal: Journal, verbose: bool) -> list[Trial]:
+    """Those of one subject, so that the runs of the original are made once. What needs a look is printed at once."""
+    original, trials = Original(mutants[0].subject), []
     with tempfile.TemporaryDirectory() as folder:
-        for subject, own in itertools.groupby(ordered, lambda own: own.subject):
-            original = Original(subject)
-            for mutant in own:
-                if (outcome := journal.settled(mutant)) is None:
-                    outcome = trial(mutant, original, Path(folder), seconds)
-                    journal.add(mutant, outcome)
-                if verbose or not outcome.standing.settled:
-                    print(f"{outcome.standing}: {mutant}\n    {outcome.verdict}: {outcome.detail}", flush=True)
-                yield outcome
+        for mutant in mutants:
+            if (outcome := journal.settled(mutant)) is None:
+                outcome = trial(mutant, original, Path(folder), seconds)
+                journal.add(mutant, outcome)
+            if verbose or not outcome.standing.settled:
+                print(f"{outcome.standing}: {mutant}\n    {outcome.verdict}: {outcome.detail}", flush=True)
+            trials.append(outcome)
             gc.collect()
+    return trials
+
+
+def run(mutants: Sequence[Mutant], seconds: float, journal: Journal, verbose: bool, jobs: int) -> list[Trial]:
+    ordered = sorted(mutants, key=lambda own: own.subject.path)
+    groups = [list(own) for _, own in itertools.groupby(ordered, lambda own: own.subject)]
+    tried = functools.partial(_tried, seconds=seconds, journal=journal, verbose=verbose)
+    with ProcessPoolExecutor(jobs) as pool:
+        return [own for group in (pool.map if jobs > 1 else map)(tried, groups) for own in group]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -47,6 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("paths", nargs="*", metavar="FOLDER_OR_CASE", help=f"to add to {' and '.join(FOLDERS)}")
     parser.add_argument("--only", action="store_true", help="leave those two out")
     parser.add_argument("--count", type=int, default=2000, help="how many mutants (default: %(default)s)")
+    parser.add_argument("-j", "--jobs", type=int, default=1, metavar="N", help="so many processes")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timeout", type=float, default=3, metavar="SECONDS", help="for each (default: %(default)s)")
     parser.add_argument("--log", type=Path, metavar="FILE", help="append each result, and go on from those in it")
@@ -60,11 +70,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         subjects = list(proved(find_cases([str(ROOT / own) for own in FOLDERS if not options.only] + options.paths)))
     except VoltaError as error:
         parser.error(str(error))
-    if not subjects or options.count < 1 or not options.timeout > 0:
-        parser.error("a campaign needs a case that is proved, and a positive --count and --timeout")
+    if not subjects or min(options.count, options.jobs) < 1 or not options.timeout > 0:
+        parser.error("a campaign needs a case that is proved, and a positive --count, --jobs and --timeout")
     mutants = draw(subjects, options.count, options.seed)
     print(f"{len(mutants):,} mutants of {len(subjects)} cases, drawn in {time.monotonic() - start:.0f} s.", flush=True)
-    trials = list(run(mutants, options.timeout, journal, options.verbose))
+    trials = run(mutants, options.timeout, journal, options.verbose, options.jobs)
     print("", *summary(trials), sep="\n")
     print(f"In {time.monotonic() - start:.0f} s; gauge {gauge():.0f} ms.")
     wrong = any(own.standing in (Standing.MISSED, Standing.CRASHED) for own in trials)
