@@ -427,5 +427,6 @@ def test_elements_that_listed_blocks_leave_uncompared_are_named(kernels, written
     partial = f"setp.ge.u32 %p1, %i, {written}; @%p1 ret;\n{copy()}"
     for side, bodies in (("ref", (copy(), partial)), ("opt", (partial, copy()))):
         expect(kernels.check(*bodies, grid=2, block=4, blocks=[0]), "unknown" if left_out else "equivalent")
+        expect(kernels.check(copy(), copy(), grid=2, ref_block=4, opt_block=3, blocks=[0]), "unknown")
         notes = expect(kernels.check(*bodies, ref_grid=2, opt_grid=3, block=4, blocks=[0]), "equivalent").notes
         assert list(notes) == [f"not compared: {own}, which only {side}'s checked blocks write" for own in left_out]

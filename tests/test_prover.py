@@ -97,3 +97,11 @@ def test_a_root_that_is_split_excludes_no_input(kernels):
         "min.f32 %f4, %f1, 0.0; add.f32 %f2, %f2, %f4;",
     ):
         assert not kernels.check(mapped(root), mapped(root + change), "x y s:f32", timeout=10).ok
+
+
+def test_an_exponent_near_the_largest_double(kernels):
+    def body(second):
+        scaled = "mul.f32 %f3, %f1, 0f7F000000;" + "mul.f32 %f3, %f3, 0f7F000000;" * 7 + "mul.f32 %f3, %f3, 200.0;"
+        return mapped(f"{scaled} ex2.approx.f32 %f2, %f3; add.f32 %f2, %f2, {second};")
+
+    assert not kernels.check(body("%f1"), body("%f2"), block=8, timeout=2).ok

@@ -181,8 +181,8 @@ class Decision:
             self._doubt_skipped_elements(bound, ref, opt)
 
     def _doubt_skipped_elements(self, bound: Sides, ref: Side, opt: Side) -> None:
-        """If the same blocks of one launch shape write fewer elements on a side, it has more likely lost a store."""
-        shapes = {(own[-1].grid, own[-1].block, own[-1].blocks, bool(own[-1].recipe)) for own in bound.values()}
+        """If the same blocks of one grid write fewer elements on a side, it has more likely lost a store."""
+        shapes = {(own[-1].grid, own[-1].blocks, bool(own[-1].recipe)) for own in bound.values()}
         for name in self.outputs if len(shapes) == 1 else ():
             a, b = (own.outputs.get(name, {}).keys() for own in (ref, opt))
             if a < b or b < a:

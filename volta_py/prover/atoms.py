@@ -380,7 +380,7 @@ class Atoms(Ring):
                     term *= values.get(factor) or self._factor_value(factor)
                 total += term
                 scale += abs(term)
-        except (OverflowError, ZeroDivisionError):
+        except (OverflowError, ValueError, ZeroDivisionError):
             return complex(math.nan), math.nan
         return total, scale
 
