@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench docs proofs extras
+.PHONY: demo test test-long lint bench docs proofs extras
 
 demo: $(READY)
 	$(BIN)/volta check examples/softmax/case.toml
@@ -11,6 +11,10 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# Larger samples, and the slowest cases.
+test-long: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --long
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -8,6 +8,12 @@ def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="larger samples for the property tests, and the slowest cases")
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        config.hook.pytest_deselected(items=[own for own in items if own.get_closest_marker("long")])
+        items[:] = [own for own in items if not own.get_closest_marker("long")]
+
+
 @pytest.fixture
 def size(request):
     """`size(quick, long)` is whichever the run asks for."""

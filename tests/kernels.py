@@ -2,6 +2,8 @@
 
 import itertools
 
+import pytest
+
 import volta_py as volta
 
 HEADER = ".version 8.5\n.target sm_90\n.address_size 64\n"
@@ -56,6 +58,11 @@ def mapped(body):
 def copy(kind="f32"):
     register = {8: "%h1", 16: "%h1", 32: "%r1", 64: "%rd1"}[int(kind[1:])]
     return load(register, kind=kind) + store(register, kind=kind)
+
+
+def mostly_long(values, quick):
+    """Parameters, of which all but the first few run only with --long."""
+    return [pytest.param(own, marks=[pytest.mark.long] * (n >= quick)) for n, own in enumerate(values)]
 
 
 def line_of(path, text):

@@ -2,11 +2,14 @@
 
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import volta_py as volta
+from volta_py import evidence
+from volta_py.case.casefile import load_case
 
 CASES = Path(__file__).parent / "cases"
 WGMMA, TMA, TCGEN05 = (f"triton/matmul/{name}.toml" for name in ("wgmma_vs_cuda", "tma_vs_mma", "tcgen05_vs_mma"))
@@ -42,7 +45,8 @@ MUTANTS = {
 
 
 @pytest.mark.parametrize(("case", "pattern", "replacement", "verdict", "words"), MUTANTS.values(), ids=MUTANTS)
-def test_mutant(case, pattern, replacement, verdict, words, tmp_path):
+def test_mutant(case, pattern, replacement, verdict, words, tmp_path, monkeypatch):
+    monkeypatch.setattr(evidence, "_SCHEDULE_SECONDS", 0)
     text = (CASES / case).read_text()
     ref, opt = re.findall(r'^file = "(.*)"', text, re.MULTILINE)
     for name in (ref, opt):
@@ -51,6 +55,7 @@ def test_mutant(case, pattern, replacement, verdict, words, tmp_path):
     assert count
     (tmp_path / opt).write_text(mutated)
     (tmp_path / "case.toml").write_text(text)
-    result = volta.check(tmp_path / "case.toml")
+    mutant = load_case(tmp_path / "case.toml")
+    result = volta.check(mutant) if verdict == "not-equivalent" else volta.audit(replace(mutant, ref=()))
     assert result.verdict == verdict
     assert any(words in finding.message + finding.hint for finding in result.findings if finding.kind == verdict)

@@ -10,7 +10,7 @@ import pytest
 
 import volta_py as volta
 from benchmarks import speed
-from volta_py import Case, Launch, Scalar, Tensor
+from volta_py import Case, Launch, Scalar, Tensor, evidence
 from volta_py.case.casefile import load_case
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -223,7 +223,8 @@ def test_clean_pair_is_equivalent(pair):
 
 
 @pytest.mark.parametrize(("pair", "side", "position", "pattern", "replacement", "nth", "verdict"), list(each_fault()))
-def test_broken_kernel_is_caught(pair, side, position, pattern, replacement, nth, verdict, tmp_path):
+def test_broken_kernel_is_caught(pair, side, position, pattern, replacement, nth, verdict, tmp_path, monkeypatch):
+    monkeypatch.setattr(evidence, "_SCHEDULE_SECONDS", 0)
     launches = list(getattr(PAIRS[pair], side))
     launches[position] = broken(launches[position], pattern, replacement, nth, tmp_path)
     result = volta.check(replace(PAIRS[pair], **{side: launches}), timeout=TIMEOUT)

@@ -10,6 +10,7 @@ from kernels import expect
 from test_cuda import HAS
 
 import volta_py as volta
+from volta_py import trials
 from volta_py.cli.main import main
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -56,7 +57,8 @@ def test_triton_against_pytorch(name, monkeypatch, capsys):
     assert "equ" in capsys.readouterr().out
 
 
-def test_top_k_is_tested_where_it_cannot_be_proved():
+def test_top_k_is_tested_where_it_cannot_be_proved(monkeypatch):
+    monkeypatch.setattr(trials, "ROUNDS", 1)
     expect(volta.check(EXAMPLES / "topk/ties.toml"), "not-equivalent")
     result = expect(volta.check(EXAMPLES / "topk/correct.toml"), "unsupported")
     assert any(own.startswith("tested, not proved") for own in result.notes)

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from kernels import expect, load, store
+from kernels import expect, load, mostly_long, store
 
 import volta_py as volta
 from volta_py import decision
@@ -85,7 +85,7 @@ def random_fault(rng):
     return where + what
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", mostly_long(range(4), 1))
 def test_classes_agree_with_running_every_block(kernels, both_ways, batch):
     verdicts, decided = set(), 0
     for seed in range(20 * batch, 20 * (batch + 1)):

@@ -9,7 +9,7 @@ import time
 
 import psutil
 import pytest
-from kernels import HEADER, copy, entry, expect, load, mapped, store
+from kernels import HEADER, copy, entry, expect, load, mapped, mostly_long, store
 from test_cuda import HAS
 
 import volta_py as volta
@@ -54,7 +54,7 @@ def test_so_is_one_that_never_ends(kernels):
     assert "time limit" in result.summary and result.findings[0].locations
 
 
-@pytest.mark.parametrize("command", ["check", "test"])
+@pytest.mark.parametrize("command", mostly_long(["check", "test"], 1))
 @pytest.mark.parametrize(
     ("statement", "flag", "limit"),
     [

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from kernels import mostly_long
 
 from volta_py.formats import PRED, SIGNED, UNSIGNED
 from volta_py.grids.integers import SeparatedDomain
@@ -106,7 +107,7 @@ def shared_blocks(seed):
     return members.mask.sum() - 1
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", mostly_long(range(4), 1))
 def test_members_compute_the_leaders_values_shifted(batch):
     sizes = [shared_blocks(seed) for seed in range(300 * batch, 300 * (batch + 1))]
     assert np.median(sizes) > 10, "a rule that evicts everyone is sound, but of no use"
