@@ -1,5 +1,7 @@
 """What all the tests share."""
 
+import gc
+
 import pytest
 from kernels import Kernels
 
@@ -12,6 +14,13 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--long"):
         config.hook.pytest_deselected(items=[own for own in items if own.get_closest_marker("long")])
         items[:] = [own for own in items if not own.get_closest_marker("long")]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def settled_heap():
+    """What has been imported, PyTorch above all, is not walked again by each collection."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -1,5 +1,8 @@
 """`volta.triton.launch`."""
 
+import runpy
+import shutil
+
 import numpy as np
 import pytest
 from kernels import expect
@@ -109,3 +112,10 @@ def test_what_a_hook_fills_is_an_assumption():
     assert total == 7 and any("`y` starts as 0" in own for own in result.assumptions)
     with pytest.raises(volta.CaseError, match="pre_hook"):
         tuned(lambda args: args["y"][0].zero_())
+
+
+def test_a_finding_names_this_copy_of_the_source(tmp_path):
+    copied = shutil.copy(kernels.__file__, tmp_path)
+    for file, kernel in ((kernels.__file__, kernels.scale), (copied, runpy.run_path(copied)["scale"])):
+        finding = expect(volta.audit(scaling(kernel=kernel, EVEN=True)), "out-of-bounds").findings[0]
+        assert finding.locations[0].source_file == file

@@ -101,6 +101,9 @@ def _compiled(
                 backend, keywords, bound, specialisation, rest
             )
             source = triton.compiler.ASTSource(kernel, signature, constants, attributes)
+            # Triton's cache would give the line information of a copy of this kernel in another file.
+            key = source.hash() + kernel.fn.__code__.co_filename
+            source.hash = lambda: key
             compiled = triton.compile(source, target=target, options=options.__dict__)
         extents = tuple(
             grid({name: values.get(name, own) for name, own in bound.items()})
