@@ -19,8 +19,9 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True, scope="module")
 def settled_heap():
     """What has been imported, PyTorch above all, is not walked again by each collection."""
-    gc.collect()
     gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture
