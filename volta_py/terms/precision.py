@@ -69,9 +69,10 @@ def precision_of(store: Store, own_lines: Container[Location]) -> Precision:
         if "approx" in site.flags and site.location in own_lines:
             found.approximations.setdefault(f"{site.mode or 'div'}.approx", site.location)
     for number, computed in _used(store, list(narrowing)) if narrowing else ():
-        (found.intermediates if computed else found.operands).setdefault(
-            narrowing[number], store.sites[number].location
-        )
+        places = found.intermediates if computed else found.operands
+        places.setdefault(narrowing[number], store.sites[number].location)
+        if len(found.intermediates) == len(found.narrowings):  # The rest of the rows can add nothing.
+            break
     return found
 
 
