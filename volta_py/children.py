@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from volta_py.limits import Deadline, OutOfBudget, out_of_memory, out_of_time
 from volta_py.resources import Family, default_memory
 
-_POLL_SECONDS, _FIRST_POLL, _PARTING_SECONDS = 0.02, 0.3, 0.3
+_POLL_SECONDS, _FIRST_POLL, _PARTING_SECONDS = 0.05, 0.3, 0.3
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 

@@ -11,7 +11,7 @@ from volta_py.resources import default_memory, resident
 from volta_py.results import Finding, Location, Verdict
 
 DEFAULT_TIMEOUT = 600.0
-_SAMPLE_SECONDS, _FIRST_SAMPLE = 0.02, 0.5
+_SAMPLE_SECONDS, _FIRST_SAMPLE = 0.05, 0.5
 _HEADROOM = 0.9  # A run stops itself at this part of its memory, so that it can still say where it was.
 EARLY_TESTS = "early tests"  # The name of an alarm.
 # Only the command line forks: a library cannot know what threads and devices its process holds.

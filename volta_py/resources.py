@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import psutil
 
 _LEAST, _SHARE = 1 << 29, 0.85
-_RELIST_SECONDS = 0.2
+_RELIST_SECONDS = 0.5
 # A container's limit, its use, and the statistic for the part of that which is only cache; in cgroups 2 and 1.
 _CGROUPS = (
     ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
