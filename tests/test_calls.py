@@ -283,3 +283,13 @@ def test_what_lies_before_an_unaligned_view(launch, index, grid, back, verdict):
     ids = volta.Tensor("u32", [8 * grid], max=999)
     views = empty(8 * grid + 1001)[1:], ids, empty(8 * grid)
     expect(volta.audit(launch(steered, *views, params="x ids y", grid=grid)), verdict)
+
+
+def test_an_argument_that_is_changed_may_not_be_given_twice(launch):
+    def summed(a, b):
+        a *= 2
+        return a + b
+
+    x = empty(8)
+    with pytest.raises(volta.CaseError, match="given it twice"):
+        volta.check(volta.Spec(summed, args=[x, x]), launch(DOUBLE, x, x))

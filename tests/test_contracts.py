@@ -281,3 +281,18 @@ def test_a_nan_that_both_sides_drop(pair, lanes):
     body = load("%f1") + only(lanes, "max.f32 %f1, %f1, 100.0;") + store("%f1")
     parts = 'precondition.x = { min = -1, max = 1 }\npostcondition = { class = "C-EXC-01", nan = "propagate" }'
     assert pair(body, body, parts) == "violated"
+
+
+@pytest.mark.parametrize(
+    ("after", "status"), [("", "tested"), (store("%f3", "a"), "violated")], ids=["kept", "changed"]
+)
+def test_freivalds_sees_a_factor_that_is_overwritten(kernels, after, status):
+    body = load("%f1", "a") + load("%f2", "b") + "mul.f32 %f3, %f1, %f2;" + store("%f3", "c") + after
+    text = f"""
+    tensors.a = {{ dtype = "f32", shape = [1, 1] }}
+    tensors.b = {{ dtype = "f32", shape = [1, 1] }}
+    tensors.c = {{ dtype = "f32", shape = [1, 1], role = "out" }}
+    opt = {{ file = "{kernels.write(body, "a b c").name}", block = 1, args = ["a", "b", "c"] }}
+    contract = {{ identifier = "c", tolerance = {{ ulp = 2 }}, protocol = {{ freivalds = "c = a @ b" }} }}
+    """
+    assert statuses(kernels.file(text, "c.toml")) == [status]

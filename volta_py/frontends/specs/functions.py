@@ -84,7 +84,7 @@ FUNCTIONS.update(
         (np.full, np.full_like), lambda a, fill_value, dtype=None, **rest: _filled(fill_value, a, dtype, **rest)
     )
 )
-KEEP_ARRAYS.update(FUNCTIONS)
+KEEP_ARRAYS.update(FUNCTIONS)  # All those above rearrange, join or fill, so they never give a scalar.
 FUNCTIONS.update({np.size: lambda a, axis=None: np.size(a.numbers, axis), np.astype: Traced.astype})
 FUNCTIONS.update({np.matmul: contractions.matmul, np.dot: contractions.dot, np.einsum: contractions.einsum})
 FUNCTIONS.update({np.tensordot: contractions.tensordot, np.outer: lambda a, b: np.ravel(a)[:, None] * np.ravel(b)})
